@@ -1,0 +1,120 @@
+"""Models that have not been computed yet.
+
+Protocols pass handles around, and each handle names the handles that it is made from. An executor computes
+the graph when a number is needed. A timing-only run has none, and every model is a `Blank`.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+
+class Handle:
+    """A model. To protocols it is opaque and immutable; `value` belongs to the executor."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any = None) -> None:
+        self.value = value
+
+    def inputs(self) -> Sequence["Handle"]:
+        return ()
+
+    def settle(self, value: Any) -> None:
+        """Keep the computed value and let go of the inputs, so that history is freed."""
+        self.value = value
+
+
+class Blank(Handle):
+    """A model of a timing-only run. What is made from it is blank too, so no graph grows."""
+
+    __slots__ = ()
+
+
+_RELEASED = Blank()
+
+
+class Trained(Handle):
+    """`start` after `steps` steps of SGD on a device's batches, from its batch number `first_step` on.
+
+    With `keeps_state`, the optimizer's `state` outlives the work, and a later one names it as `previous`.
+    """
+
+    __slots__ = ("device", "first_step", "keeps_state", "lr", "previous", "start", "state", "steps")
+
+    def __init__(self, start: Handle, device: int, first_step: int, steps: int, lr: float) -> None:
+        self.value = None
+        self.start, self.device, self.first_step, self.steps, self.lr = start, device, first_step, steps, lr
+        self.keeps_state = False
+        self.previous: Trained | None = None
+        self.state: Any = None
+
+    def inputs(self) -> Sequence[Handle]:
+        return (self.start,) if self.previous is None else (self.start, self.previous)
+
+    def settle(self, value: Any) -> None:
+        self.value, self.start, self.previous = value, _RELEASED, None
+
+
+class Combined(Handle):
+    """A weighted sum of models."""
+
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: dict[Handle, float]) -> None:
+        self.value = None
+        self.terms = terms
+
+    def inputs(self) -> Sequence[Handle]:
+        return list(self.terms)
+
+    def settle(self, value: Any) -> None:
+        self.value, self.terms = value, {}
+
+
+def combine(terms: Iterable[tuple[float, Handle]]) -> Handle:
+    """The sum of weight x model. It costs no simulated time.
+
+    Buffers, such as BatchNorm's statistics, take their mean under the positive weights, so that a variance
+    stays positive. Counters take their maximum.
+    """
+    weights: dict[Handle, float] = {}
+    for weight, model in terms:
+        if type(model) is Blank:
+            return Blank()
+        weights[model] = weights.get(model, 0.0) + weight
+    if not weights:
+        raise ValueError("there are no models to combine")
+    return Combined({model: weight for model, weight in weights.items() if weight} or weights)
+
+
+def weighted_mean(models: Sequence[Handle], weights: Sequence[float]) -> Handle | None:
+    """None if no model has any weight."""
+    total = sum(weights)
+    return combine((w / total, model) for w, model in zip(weights, models, strict=True)) if total else None
+
+
+class Score(NamedTuple):
+    """A model on the test set. Accuracy is NaN for regression."""
+
+    accuracy: float
+    loss: float
+
+
+class Executor(Protocol):
+    """What a run needs of the side that does the maths."""
+
+    first_model: Handle
+
+    def is_due(self, trainings: int, samples: int) -> bool:
+        """Whether so much pending work should be computed now, to bound memory and to show progress."""
+
+    def compute(self, models: Sequence[Handle]) -> None:
+        """Give each model its value."""
+
+    def score(self, models: Sequence[Handle]) -> list[Score]: ...
+
+    def spread(self, models: Sequence[Handle], mean: Handle) -> float:
+        """The mean squared distance of the models' parameters from `mean`."""
+
+    def state(self, model: Handle) -> dict[str, Any]:
+        """The model's `state_dict`."""

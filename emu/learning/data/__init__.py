@@ -1,0 +1,1 @@
+"""Data sets and their split over devices, in NumPy alone."""

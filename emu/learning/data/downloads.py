@@ -1,0 +1,48 @@
+"""Public data sets, fetched once into a cache and checked against their published hashes."""
+
+import os
+from pathlib import Path
+
+from emu.errors import ScenarioError
+
+SOURCES = {
+    "mnist": (
+        "https://ossci-datasets.s3.amazonaws.com/mnist/",
+        {
+            "train-images-idx3-ubyte.gz": "md5:f68b3c2dcbeaaa9fbdd348bbdeb94873",
+            "train-labels-idx1-ubyte.gz": "md5:d53e105ee54ea40749a09fcbcd1e9432",
+            "t10k-images-idx3-ubyte.gz": "md5:9fb629c4189551a2d022fa330f9573f3",
+            "t10k-labels-idx1-ubyte.gz": "md5:ec29112dd5afa0611ce80d1b7f02629c",
+        },
+    ),
+    "fashion-mnist": (
+        "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
+        {
+            "train-images-idx3-ubyte.gz": "md5:8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+            "train-labels-idx1-ubyte.gz": "md5:25c81989df183df01b3e8a0aad5dffbe",
+            "t10k-images-idx3-ubyte.gz": "md5:bef4ecab320f06d8554ea6380940ec79",
+            "t10k-labels-idx1-ubyte.gz": "md5:bb300cfdad3c16e7a12a480ee83cd310",
+        },
+    ),
+}
+
+
+def download(name: str) -> Path:
+    """The folder that holds the data set. `EMU_CACHE` moves the cache, and `EMU_MIRROR` names another server."""
+    import pooch
+
+    url, hashes = SOURCES[name]
+    if mirror := os.environ.get("EMU_MIRROR"):
+        url = f"{mirror.rstrip('/')}/{name}/"
+    folder = Path(os.environ.get("EMU_CACHE") or pooch.os_cache("emu")) / name
+    fix = "or download the files yourself and set data.path to their folder"
+    for file, known_hash in hashes.items():
+        try:
+            pooch.retrieve(url + file, known_hash, fname=file, path=folder)
+        except OSError as error:
+            raise ScenarioError(
+                f"cannot fetch {url}{file} ({type(error).__name__}); try again, {fix}"
+            ) from None
+        except ValueError:
+            raise ScenarioError(f"{url}{file} does not have its published hash; try again, {fix}") from None
+    return folder

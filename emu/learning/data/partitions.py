@@ -1,0 +1,104 @@
+"""Deals the training set to the devices."""
+
+import numpy as np
+
+from emu import streams
+from emu.errors import ScenarioError, under
+from emu.learning.data.dataset import Dataset
+from emu.scenario.task import Partition
+
+MAX_DRAWS = 200
+_UNUSED = -1
+
+
+class Shards:
+    """Device i holds the samples `samples[starts[i] : starts[i + 1]]`."""
+
+    def __init__(self, device_of_sample: np.ndarray, devices: int) -> None:
+        used = np.flatnonzero(device_of_sample != _UNUSED)
+        self.samples = used[np.argsort(device_of_sample[used], kind="stable")]
+        self.sizes: list[int] = np.bincount(device_of_sample[used], minlength=devices).tolist()
+        self.starts: list[int] = np.cumsum([0, *self.sizes]).tolist()
+
+    def __getitem__(self, device: int) -> np.ndarray:
+        return self.samples[self.starts[device] : self.starts[device + 1]]
+
+
+def split(dataset: Dataset, settings: Partition, devices: int, seed: int) -> Shards:
+    random, labels = streams.generator(seed, "partition"), dataset.train.y
+    with under("data", "partition"):
+        if settings.kind == "given":
+            return Shards(_given(dataset, devices), devices)
+        if devices > len(labels) and settings.min_samples != 0:
+            raise ScenarioError(f"{len(labels):,} samples cannot serve {devices:,} devices; use more data")
+        if settings.kind == "iid":
+            return Shards(random.permutation(len(labels)) % devices, devices)
+        if dataset.classes is None:
+            raise ScenarioError(f"{settings.kind} needs labels, and the targets are floats; use iid or given")
+        _, labels, supply = np.unique(labels, return_inverse=True, return_counts=True)
+        if settings.kind == "labels":
+            counts = _labels(supply, devices, settings.per_device or 2, random)
+        else:
+            least = 1 if settings.min_samples is None else settings.min_samples
+            counts = _dirichlet(supply, devices, settings.alpha or 0.5, least, random)
+    device_of_sample = np.full(len(labels), _UNUSED)
+    for label, samples in enumerate(np.split(np.argsort(labels, kind="stable"), np.cumsum(supply)[:-1])):
+        takers = np.repeat(np.arange(devices), counts[label])
+        device_of_sample[random.permutation(samples)[: len(takers)]] = takers
+    return Shards(device_of_sample, devices)
+
+
+def _given(dataset: Dataset, devices: int) -> np.ndarray:
+    given = dataset.device_of_sample
+    if given is None:
+        raise ScenarioError(
+            "kind: given needs an array device_train in the .npz file, with each sample's device"
+        )
+    if (
+        given.shape != (len(dataset.train.y),)
+        or given.dtype.kind not in "iuf"
+        or (given != given.round()).any()
+    ):
+        raise ScenarioError("device_train must hold one whole number for each training sample")
+    if given.min() < 0 or given.max() >= devices:
+        found = f"device_train runs from {given.min():g} to {given.max():g}"
+        raise ScenarioError(f"{found}, but the devices are numbered 0 to {devices - 1}")
+    return given.astype(np.int64)
+
+
+def _labels(supply: np.ndarray, devices: int, per_device: int, random: np.random.Generator) -> np.ndarray:
+    """Samples by label and device: exactly `per_device` labels each, in equal parts, as large as they can be."""
+    if per_device > len(supply):
+        raise ScenarioError(f"the data has only {len(supply)} labels; ask for no more", "per_device")
+    holds = np.zeros((len(supply), devices), bool)
+    holders = np.zeros(len(supply))
+    for device in random.permutation(devices):
+        least_held = np.argsort(holders + random.random(len(supply)))[:per_device]
+        holds[least_held, device] = True
+        holders[least_held] += 1
+    if (supply < holders).any():
+        raise ScenarioError(
+            "a label has fewer samples than devices to hold it; use fewer devices or labels each"
+        )
+    # All parts grow together. A device stops when one of its labels has too few left to go round.
+    parts, growing, left = np.zeros(devices, int), np.ones(devices, bool), supply.copy()
+    while growing.any():
+        takers = holds[:, growing].sum(axis=1)
+        step = (left[takers > 0] // takers[takers > 0]).min()
+        parts[growing] += step
+        left -= step * takers
+        growing &= ~holds[left < takers].any(axis=0)
+    return holds * parts
+
+
+def _dirichlet(
+    supply: np.ndarray, devices: int, alpha: float, least: int, random: np.random.Generator
+) -> np.ndarray:
+    """Samples by label and device: each label is cut in shares drawn from Dir(alpha)."""
+    for _ in range(MAX_DRAWS):
+        shares = random.dirichlet(np.full(devices, alpha), len(supply))
+        counts = np.diff(np.round(shares.cumsum(axis=1) * supply[:, None]), prepend=0).astype(int)
+        if counts.sum(axis=0).min() >= least:
+            return counts
+    fix = "raise alpha, use fewer devices, or allow empty ones with min_samples: 0"
+    raise ScenarioError(f"in {MAX_DRAWS} draws some device always got fewer than {least} samples; {fix}")

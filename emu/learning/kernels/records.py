@@ -1,0 +1,36 @@
+"""The records that describe a model and its work to the kernels. Places are offsets into `work` or `table`."""
+
+import numpy as np
+
+WEIGHTED, GATHER, RELU, TANH, SIGMOID, GELU, SILU, DROPOUT = range(8)
+
+
+def _record(integers: str, floats: str) -> np.dtype:
+    return np.dtype([(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()])
+
+
+LAYER = _record(
+    # A sample's input and output: where they lie, how many floats they take, and where their gradients lie.
+    "kind x x_size dx y y_size dy passes_back "
+    # WEIGHTED: a patch of x starts at one of `origins` and has `depth` inputs, at `offsets` from there. Their
+    # weights are the `weight_rows` of a matrix `pitch` wide. Runs of them are covered by vectors at `covers`.
+    # Each `window` patches in a row are max-pooled into one of a sample's `positions`, at one of `y_rows`.
+    "origins offsets depth weights weight_rows bias has_bias channels pitch columns covers cover_count "
+    "cover_columns channel_offsets transposed_rows window positions y_rows choices live_offsets live_rows live_depth "
+    # GATHER: in `depth` pairs, the output at one of `y_rows` gains `factor` x the input at one of `sources`.
+    # Others act in place and keep their `slopes`. DROPOUT draws once for all the `sources` that are equal.
+    "sources slopes",
+    "factor",
+)
+PROGRAM = _record(
+    "size velocity x x_size y dy y_size outputs output_count is_mse batch_size capacity "
+    "samples scratch transposed picks pick_origins zeros one",
+    "momentum weight_decay",
+)
+# `target` gets, or with `adds` gains, `weight` x the model at `source` after `steps` steps. All four are addresses.
+JOB = _record(
+    "source target velocity_in velocity_out adds shard_start shard_size key first_step steps", "weight lr"
+)
+
+POOL_CHUNK = 10  # pooled positions computed at a time
+PICK_FLOATS = 8192  # of input, for the samples whose pooled gradients go back together

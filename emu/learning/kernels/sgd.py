@@ -1,0 +1,142 @@
+"""Whole jobs of training and scoring, with no return to Python between steps. The weights lie first in `work`."""
+
+import math
+
+import numpy as np
+
+from emu.jit import entry, inner
+from emu.learning.kernels import unweighted, weighted
+from emu.learning.kernels.batches import fill_batch, mix
+from emu.learning.kernels.records import GATHER, WEIGHTED
+from emu.learning.kernels.vectors import add, assign, at_address, clear, part
+
+Samples = tuple[
+    np.ndarray, np.ndarray, np.ndarray
+]  # inputs, labels and targets; one of the last two is empty
+
+
+@inner
+def _loss(
+    work: np.ndarray, table: np.ndarray, program: np.void, batch: np.ndarray, data: Samples
+) -> tuple[float, int]:
+    """The batch's summed loss and right answers. Leaves the gradient of its mean loss."""
+    _, labels, targets = data
+    outputs, size = part(table, program["outputs"], program["output_count"]), program["y_size"]
+    loss, right = 0.0, 0
+    clear(part(work, program["dy"], len(batch) * size))
+    for row in range(len(batch)):
+        y, dy = work[program["y"] + row * size :], work[program["dy"] + row * size :]
+        label, best, sample_loss = labels[batch[row]] if len(labels) else -1, 0, 0.0
+        for output in range(len(outputs)):
+            if y[outputs[output]] > y[outputs[best]]:
+                best = output
+        if program["is_mse"]:
+            for output in range(len(outputs)):
+                wanted = np.float64(output == label) if len(labels) else targets[batch[row], output]
+                error = y[outputs[output]] - wanted
+                sample_loss += error * error / len(outputs)
+                dy[outputs[output]] = 2 * error / (len(outputs) * len(batch))
+        else:
+            total, largest = 0.0, y[outputs[best]]
+            for place in outputs:
+                dy[place] = math.exp(y[place] - largest)
+                total += dy[place]
+            sample_loss = math.log(total) - (y[outputs[label]] - largest)
+            share = 1 / (total * len(batch))
+            for place in outputs:
+                dy[place] *= share
+            dy[outputs[label]] -= 1 / len(batch)
+        loss += sample_loss
+        right += best == label and not math.isnan(sample_loss)
+    return loss, right
+
+
+@inner
+def _step(
+    work: np.ndarray,
+    table: np.ndarray,
+    program: np.void,
+    layers: np.ndarray,
+    batch: np.ndarray,
+    data: Samples,
+    key: int,
+    lr: float,
+) -> tuple[float, int]:
+    """One step of SGD as `torch.optim.SGD` takes it. With a negative key, only the loss and right answers."""
+    samples, size = len(batch), program["x_size"]
+    for row in range(samples):
+        assign(part(work, program["x"] + row * size, size), data[0][batch[row]], np.float64(1))
+    for index in range(len(layers)):
+        layer = layers[index]
+        if layer["kind"] == WEIGHTED:
+            weighted.forward(work, table, program, layer, samples)
+        elif layer["kind"] == GATHER:
+            unweighted.gather(work, table, layer, samples, np.bool_(False))
+        else:
+            unweighted.activate(work, table, layer, samples, mix(key, index) if key >= 0 else key)
+    score = _loss(work, table, program, batch, data)
+    if key < 0:
+        return score
+
+    # Plain SGD adds the gradient straight to the weights, so it is never stored.
+    weights, velocity = part(work, 0, program["size"]), part(work, program["velocity"], program["size"])
+    momentum, decay = work.dtype.type(program["momentum"]), work.dtype.type(program["weight_decay"])
+    is_plain = momentum == 0 and decay == 0
+    for index in range(0 if is_plain else len(weights)):
+        velocity[index] = momentum * velocity[index] + decay * weights[index]
+    sink, scale = (0, -lr) if is_plain else (program["velocity"], 1.0)
+    for index in range(len(layers) - 1, -1, -1):
+        layer = layers[index]
+        if layer["kind"] == WEIGHTED:
+            weighted.backward(work, table, program, layer, samples, sink, scale)
+            if not layer["passes_back"]:
+                break
+        elif layer["kind"] == GATHER:
+            unweighted.gather(work, table, layer, samples, np.bool_(True))
+        else:
+            unweighted.apply_slopes(work, layer, samples)
+    if not is_plain:
+        add(weights, velocity, -lr)
+    return score
+
+
+@entry
+def run_jobs(
+    work: np.ndarray,
+    table: np.ndarray,
+    programs: np.ndarray,
+    layers: np.ndarray,
+    jobs: np.ndarray,
+    data: Samples,
+    shards: np.ndarray,
+) -> tuple[float, int]:
+    """Do each job in turn. One with no target scores the samples of its shard, in order, and that is returned."""
+    program = programs[0]
+    weights, velocity = part(work, 0, program["size"]), part(work, program["velocity"], program["size"])
+    batch = part(table, program["samples"], program["capacity"])
+    loss, right = 0.0, 0
+    for job in jobs:
+        result = at_address(job["source"], weights)
+        shard = part(shards, job["shard_start"], job["shard_size"])
+        if job["steps"] > 0:
+            assign(weights, result, np.float64(1))
+            result = weights
+            if job["velocity_in"]:
+                assign(velocity, at_address(job["velocity_in"], weights), np.float64(1))
+            elif program["momentum"] or program["weight_decay"]:
+                clear(velocity)
+        for step in range(job["first_step"], job["first_step"] + job["steps"]):
+            if job["target"]:
+                samples = batch[: fill_batch(batch, shard, job["key"], step, program["batch_size"])]
+                key = mix(job["key"], -2 - step)
+            else:
+                samples, key = shard[step * len(batch) : (step + 1) * len(batch)], -1
+            step_loss, step_right = _step(work, table, program, layers, samples, data, key, job["lr"])
+            loss, right = loss + step_loss, right + step_right
+        if job["velocity_out"]:
+            assign(at_address(job["velocity_out"], weights), velocity, np.float64(1))
+        if job["adds"]:
+            add(at_address(job["target"], weights), result, job["weight"])
+        elif job["target"]:
+            assign(at_address(job["target"], weights), result, job["weight"])
+    return loss, right

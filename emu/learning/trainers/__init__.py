@@ -1,0 +1,1 @@
+"""Three ways to do the same training: compiled, stacked and a plain loop."""

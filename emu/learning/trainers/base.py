@@ -1,0 +1,64 @@
+"""What the executor asks of a trainer."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from torch import Tensor
+
+
+class Weights(NamedTuple):
+    """A model's value. `flat` holds its parameters and then its float buffers, in the trainer's own order."""
+
+    flat: Tensor
+    counters: Tensor | None = None
+
+
+class Job(NamedTuple):
+    """`weight` x the model `start`, after `steps` steps on a device. With no steps it is a plain term of a sum."""
+
+    weight: float
+    start: Weights
+    device: int = 0
+    first_step: int = 0
+    steps: int = 0
+    lr: float = 0.0
+    velocity: Tensor | None = None
+    keeps_velocity: bool = False
+
+
+@dataclass(slots=True)
+class Sum:
+    """Trained models are added up as they finish, and not kept. Buffers weigh max(weight, 0) x `buffer_scale`."""
+
+    jobs: list[Job]
+    buffer_scale: float
+
+
+class Outcome(NamedTuple):
+    weights: Weights
+    velocity: Tensor | None = None  # of the one job that asked to keep it
+
+
+class Trainer(Protocol):
+    name: str
+    is_thread_safe: bool  # else further cores need processes
+    parameter_size: int  # the part of `flat` that holds parameters
+    least_block: int  # jobs that are best done together
+    score_chunk: int  # test samples that are best scored together
+
+    def cost_s(self, job: Job) -> float:
+        """A rough guess, from shapes alone, by which work is cut into blocks."""
+
+    def first_weights(self) -> Weights: ...
+
+    def tensors(self, weights: Weights) -> dict[str, Tensor]:
+        """The parameters and buffers by name, in the model's own shapes."""
+
+    def run(self, sums: list[Sum]) -> list[Outcome]: ...
+
+    def score(self, weights: Weights, first: int, count: int) -> tuple[float, int]:
+        """The summed loss and the right answers on a range of the test set."""
+
+
+class Unsuited(Exception):
+    """Why a trainer cannot take a model."""

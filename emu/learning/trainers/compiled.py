@@ -1,0 +1,98 @@
+"""Trains chains of the usual layers in compiled code, a block of devices to each core."""
+
+import threading
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from emu.jit import bound_to
+from emu.learning.kernels import records, sgd
+from emu.learning.task import Task
+from emu.learning.trainers.base import Job, Outcome, Sum, Unsuited, Weights
+from emu.learning.trainers.chain import read_chain
+from emu.learning.trainers.program import Program
+
+_LEAST_CAPACITY = 40  # samples scored at a time, however small the batches are
+
+
+class CompiledTrainer:
+    name = "compiled"
+    is_thread_safe = True
+    least_block = 1
+
+    def __init__(self, task: Task, device: str) -> None:
+        if device != "cpu":
+            raise Unsuited("its kernels are for CPUs")
+        self._task, training = task, task.training
+        self._batch_size = min(training.batch_size, max(task.shards.sizes))
+        chain = read_chain(task.module, task.example(3)[0])
+        self._program = Program(chain, task.data.shape, training, max(self._batch_size, _LEAST_CAPACITY))
+        if task.buffers or self._program.places.keys() != task.parameters.keys():
+            raise Unsuited("it has buffers, or weights that are frozen, tied or unused")
+        self.parameter_size = self._program.size
+        self.score_chunk = _LEAST_CAPACITY * max(10**8 // (self._program.multiplies * _LEAST_CAPACITY), 4)
+        self._train, self._test = (_as_arrays(part.x, part.y) for part in (task.data.train, task.data.test))
+        self._test_order = np.arange(len(task.data.test.y))
+        self._threads = threading.local()
+
+    def cost_s(self, job: Job) -> float:
+        return 2e-10 * self._program.size + job.steps * (
+            2e-6 + 6e-11 * self._batch_size * self._program.multiplies
+        )
+
+    def first_weights(self) -> Weights:
+        flat = torch.zeros(self._program.size, dtype=self._task.dtype)
+        for name, places in self._program.places.items():
+            flat.numpy()[places] = self._task.parameters[name].detach().numpy()
+        return Weights(flat)
+
+    def tensors(self, weights: Weights) -> dict[str, Tensor]:
+        return {
+            name: torch.from_numpy(weights.flat.numpy()[places])
+            for name, places in self._program.places.items()
+        }
+
+    def run(self, sums: list[Sum]) -> list[Outcome]:
+        shards, keys = self._task.shards, self._task.batch_keys
+        outcomes, rows = [], []
+        for total in sums:
+            flat, kept = torch.empty_like(total.jobs[0].start.flat), None
+            target = flat.data_ptr()
+            for position, (weight, start, device, first_step, steps, lr, velocity, keeps) in enumerate(
+                total.jobs
+            ):
+                kept = torch.empty_like(flat) if keeps else None
+                addresses = start.flat.data_ptr(), target, _address(velocity), _address(kept)
+                batches = shards.starts[device], shards.sizes[device], keys[device], first_step, steps
+                rows.append((*addresses, position > 0, *batches, weight, lr))
+            outcomes.append(Outcome(Weights(flat), kept))
+        self._call(rows, self._train, shards.samples)
+        return outcomes
+
+    def score(self, weights: Weights, first: int, count: int) -> tuple[float, int]:
+        steps = -(-count // int(self._program.record["capacity"][0]))
+        row = (weights.flat.data_ptr(), 0, 0, 0, False, first, count, 0, 0, steps, 0.0, 0.0)
+        return self._call([row], self._test, self._test_order)
+
+    def _call(self, rows: list[tuple], data: sgd.Samples, samples: np.ndarray) -> tuple[float, int]:
+        jobs, own, program = np.array(rows, records.JOB), self._threads, self._program
+        if not hasattr(own, "memory"):
+            work = torch.zeros(
+                program.work_size, dtype=self._task.dtype
+            ).numpy()  # torch aligns it to a cache line
+            work[program.record["one"]] = 1
+            own.memory = work, program.table.copy(), program.record, program.layers.copy()
+            own.run_jobs = bound_to(sgd.run_jobs, *own.memory, jobs, data, samples)
+        return own.run_jobs(*own.memory, jobs, data, samples)
+
+
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def _as_arrays(x: np.ndarray, y: np.ndarray) -> sgd.Samples:
+    inputs = x.reshape(len(x), -1)
+    return (
+        (inputs, y, np.zeros((0, 0), x.dtype)) if y.dtype == np.int64 else (inputs, np.zeros(0, np.int64), y)
+    )

@@ -1,0 +1,252 @@
+"""Lays a chain of layers out in memory, as the tables that the kernels run.
+
+A *layout* has the shape of one sample's tensor and holds each element's offset. Reshaping and cutting patches are
+then done to the layout, once, and never to the data. Channels lie innermost, padded to whole vectors.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from emu.learning.kernels import records
+from emu.learning.kernels.simd import VECTOR_BYTES
+from emu.learning.trainers.base import Unsuited
+from emu.learning.trainers.chain import Layer, Window
+from emu.scenario.task import Training
+
+_IN_PLACE = {
+    "relu": records.RELU,
+    "tanh": records.TANH,
+    "sigmoid": records.SIGMOID,
+    "gelu": records.GELU,
+    "silu": records.SILU,
+    "dropout": records.DROPOUT,
+    "channel dropout": records.DROPOUT,
+}
+
+
+class Program:
+    """`places` gives, in each parameter's own shape, where its elements lie in the flat weights."""
+
+    def __init__(self, chain: list[Layer], shape: tuple[int, ...], training: Training, capacity: int) -> None:
+        self.places: dict[str, np.ndarray] = {}
+        self.size = self.multiplies = 0
+        self._lanes = VECTOR_BYTES // np.dtype(training.dtype).itemsize
+        self._capacity = capacity
+        self._tables: list[np.ndarray] = []
+        self._table_size = self._buffer_size = 0
+        self._scratch = self._transposed = self._positions = 1
+        self._layers: list[dict[str, Any]] = []
+        self._layout = np.arange(math.prod(shape)).reshape(shape)
+        self._tensor = first = self._new_tensor(self._layout.size)
+
+        for layer, pool in _with_pools_joined(chain, training.loss):
+            if layer.kind == "reshape":
+                self._layout = self._layout.reshape(layer.shape)
+            elif layer.kind == "average-pool":
+                self._average_pool(layer)
+            elif layer.kind in _IN_PLACE:
+                self._in_place(layer)
+            else:
+                self._weighted(layer, pool)
+
+        program = {
+            "size": self.size,
+            "velocity": self._buffer(self.size),
+            "x": first["y"],
+            "x_size": first["y_size"],
+            **self._tensor,
+            "outputs": self._table(self._layout),
+            "output_count": self._layout.size,
+            "is_mse": training.loss == "mse",
+            "batch_size": training.batch_size,
+            "capacity": capacity,
+            "samples": self._table(np.zeros(capacity)),
+            "scratch": self._buffer(self._scratch),
+            "transposed": self._buffer(self._transposed),
+            **{
+                name: self._table(np.zeros(self._positions + 1))
+                for name in ("picks", "pick_origins", "zeros")
+            },
+            "one": self._buffer(1),
+            "momentum": training.momentum,
+            "weight_decay": training.weight_decay,
+        }
+        self.record = self._records([program], records.PROGRAM)
+        self.layers = self._records(self._layers, records.LAYER)
+        self.table = np.concatenate(self._tables)
+        self.work_size = self.size + self._buffer_size
+
+    def _records(self, rows: list[dict[str, Any]], dtype: np.dtype) -> np.ndarray:
+        """The weights come first, and only now is it known where the buffers begin."""
+        array = np.array([tuple(row.get(name, 0) for name in dtype.names or ()) for row in rows], dtype)
+        for name in {"x", "dx", "y", "dy", "choices", "slopes", "velocity", "scratch", "transposed", "one"}:
+            if name in (dtype.names or ()):
+                array[name] += self.size
+        return array
+
+    def _padded(self, count: int) -> int:
+        return -(-count // self._lanes) * self._lanes
+
+    def _buffer(self, floats: int) -> int:
+        start = self._buffer_size
+        self._buffer_size += self._padded(floats) + self._lanes  # the last vector of a patch may overhang
+        return start
+
+    def _table(self, offsets: np.ndarray) -> int:
+        self._tables.append(offsets.ravel().astype(np.int64))
+        self._table_size += offsets.size
+        return self._table_size - offsets.size
+
+    def _new_tensor(self, size: int) -> dict[str, int]:
+        gradient = self._buffer(self._capacity * size) if self.size else 0
+        return {"y": self._buffer(self._capacity * size), "dy": gradient, "y_size": size}
+
+    def _add(self, layout: np.ndarray, size: int, **fields: Any) -> None:
+        """Append a layer that reads the present tensor and writes a new one."""
+        x = {"x": self._tensor["y"], "dx": self._tensor["dy"], "x_size": self._tensor["y_size"]}
+        self._layout, self._tensor = layout, self._new_tensor(size)
+        self._layers.append({**x, **self._tensor, **fields})
+
+    def _image(self, channels: int, *sides: int) -> tuple[np.ndarray, int]:
+        """The layout and size of a new tensor. Ahead of all weights it has no gradient, and needs no padding."""
+        pitch = self._padded(channels) if self.size else channels
+        layout = np.arange(math.prod(sides) * pitch).reshape(*sides, pitch)
+        return np.moveaxis(layout, -1, 0)[:channels], layout.size
+
+    def _gather(
+        self, layout: np.ndarray, size: int, targets: np.ndarray, sources: np.ndarray, factor: float
+    ) -> None:
+        order = np.argsort(sources, axis=None, kind="stable")
+        pairs = {
+            "y_rows": self._table(targets.ravel()[order]),
+            "sources": self._table(sources.ravel()[order]),
+        }
+        self._add(layout, size, kind=records.GATHER, depth=sources.size, factor=factor, **pairs)
+
+    def _average_pool(self, layer: Layer) -> None:
+        assert layer.window is not None
+        sources = _windows(self._layout, layer.window)
+        layout, size = self._image(*sources.shape[:3])
+        targets = np.broadcast_to(layout[..., None, None], sources.shape)
+        self._gather(layout, size, targets, sources, 1 / math.prod(layer.window.kernel))
+
+    def _in_place(self, layer: Layer) -> None:
+        size, draws = self._tensor["y_size"], np.indices(self._layout.shape)[0]
+        sources = np.zeros(size)
+        sources[self._layout] = (
+            draws if layer.kind == "channel dropout" else np.arange(draws.size).reshape(draws.shape)
+        )
+        more = {"slopes": self._buffer(self._capacity * size), "sources": self._table(sources)}
+        self._layers.append({"kind": _IN_PLACE[layer.kind], "factor": layer.factor, **self._tensor, **more})
+
+    def _patches(self, layer: Layer) -> tuple[np.ndarray, np.ndarray]:
+        """Where each patch starts, and where its inputs lie from there, in the shape of one filter."""
+        if layer.window is None:
+            return np.zeros((), int), self._layout
+        (channels, height, width), (top, left) = self._layout.shape, layer.padding
+        if top or left:
+            layout, size = self._image(channels, height + 2 * top, width + 2 * left)
+            self._gather(layout, size, layout[:, top : top + height, left : left + width], self._layout, 1.0)
+        patches = np.moveaxis(_windows(self._layout, layer.window), 0, 2)
+        origins = patches[:, :, 0, 0, 0]
+        offsets = patches[0, 0] - origins[0, 0]
+        if (patches != origins[..., None, None, None] + offsets).any() or offsets.min() < 0:
+            raise Unsuited("it reshapes a layer's output into an image")
+        return origins, offsets
+
+    def _weighted(self, layer: Layer, pool: Window | None) -> None:
+        origins, offsets = self._patches(layer)
+        sides, window = origins.shape, 1
+        if pool is not None:
+            origins = _windows(origins, pool)
+            sides, window = origins.shape[:2], math.prod(pool.kernel)
+        lanes, channels, x_size = self._lanes, layer.shape[0], self._tensor["y_size"]
+        pitch, positions = self._padded(channels), self._capacity * math.prod(sides)
+        covers = _cover(offsets, lanes)
+        cover = np.searchsorted(covers, offsets, side="right") - 1
+        rows, span = (cover * lanes + offsets - covers[cover]) * pitch, len(covers) * lanes
+
+        weights, bias = self.size, self.size + span * pitch
+        self.size = bias + pitch
+        for name, places in ((layer.weight, weights + rows), (layer.bias, bias)):
+            if name in self.places:
+                raise Unsuited("it uses a layer twice")
+            if name is not None:
+                self.places[name] = np.add.outer(np.arange(channels), places)
+        self.multiplies += offsets.size * origins.size * pitch
+        self._scratch = max(
+            self._scratch, x_size, (window > 1) * max(records.POOL_CHUNK * window, span) * pitch
+        )
+        self._transposed = max(self._transposed, (weights > 0) * span * pitch)
+        self._positions = max(self._positions, positions)
+
+        order = np.argsort(offsets, axis=None)
+        inputs = {"offsets": offsets.ravel()[order], "weight_rows": rows.ravel()[order]}
+        tables = {name: self._table(table) for name, table in inputs.items()}
+        live = list(tables.values()) if layer.window else [self._table(table) for table in inputs.values()]
+        self._add(
+            *self._image(channels, *sides),
+            kind=records.WEIGHTED,
+            passes_back=weights > 0,
+            origins=self._table(np.add.outer(np.arange(self._capacity) * x_size, origins)),
+            depth=offsets.size,
+            **tables,
+            live_offsets=live[0],
+            live_rows=live[1],
+            live_depth=offsets.size,
+            weights=weights,
+            bias=bias,
+            has_bias=layer.bias is not None,
+            channels=channels,
+            pitch=pitch,
+            columns=self._table(np.arange(0, pitch, lanes)),
+            covers=self._table(covers),
+            cover_count=len(covers),
+            cover_columns=self._table(np.arange(0, span, lanes)),
+            channel_offsets=self._table(np.arange(channels)),
+            transposed_rows=self._table(np.arange(channels) * span),
+            window=window,
+            positions=math.prod(sides),
+            y_rows=self._table(np.arange(max(positions, records.POOL_CHUNK * window)) * pitch),
+            choices=self._buffer(positions * pitch * (window > 1)),
+        )
+
+
+def _with_pools_joined(chain: list[Layer], loss: str) -> list[tuple[Layer, Window | None]]:
+    """Join each max-pool to its convolution, across the layers that keep the order of a channel's values."""
+    joined: list[tuple[Layer, Window | None]] = []
+    for position, layer in enumerate(chain):
+        if layer.kind == "log-softmax":  # cross-entropy takes it anyway, and twice is the same as once
+            if position < len(chain) - 1 or loss != "cross-entropy":
+                raise Unsuited("it uses log_softmax elsewhere than just before cross-entropy")
+        elif layer.kind == "max-pool":
+            others = [index for index, (earlier, _) in enumerate(joined) if not _keeps_order(earlier)]
+            if not others or joined[others[-1]][0].kind != "convolution" or joined[others[-1]][1]:
+                raise Unsuited("it has a max-pool that does not follow a convolution")
+            joined[others[-1]] = joined[others[-1]][0], layer.window
+        else:
+            joined.append((layer, None))
+    return joined
+
+
+def _keeps_order(layer: Layer) -> bool:
+    return layer.kind in ("relu", "tanh", "sigmoid", "channel dropout") and layer.factor >= 0
+
+
+def _windows(layout: np.ndarray, window: Window) -> np.ndarray:
+    """The last two axes become four: where a window lies, and the places inside it."""
+    reach = [(size - 1) * gap + 1 for size, gap in zip(window.kernel, window.dilation, strict=True)]
+    steps = [slice(None, None, step) for step in (*window.stride, *window.dilation)]
+    return sliding_window_view(layout, reach, axis=(-2, -1))[..., *steps]  # type: ignore[call-overload]
+
+
+def _cover(offsets: np.ndarray, lanes: int) -> np.ndarray:
+    """The starts of the fewest vectors that hold all of these offsets."""
+    starts = [int(offsets.min())]
+    for offset in np.sort(offsets, axis=None).tolist():
+        if offset >= starts[-1] + lanes:
+            starts.append(offset)
+    return np.array(starts)

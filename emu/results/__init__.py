@@ -1,0 +1,1 @@
+"""The tables that runs make, in memory and on disk."""

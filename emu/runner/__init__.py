@@ -1,0 +1,1 @@
+"""One run: build the parts, drive the clock, record."""

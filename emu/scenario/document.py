@@ -1,0 +1,224 @@
+"""A scenario as it was typed: YAML or a dict, with overrides, and the line of each key."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, MappingNode, SequenceNode, YAMLError
+from ruamel.yaml.constructor import SafeConstructor
+
+from emu import bundle
+from emu.errors import Key, ScenarioError, suggest
+from emu.scenario.fields import Settings, TypedInShell
+
+MAX_FILE_BYTES = 10_000_000
+MAX_VALUES = 1_000_000
+MAX_DEPTH = 30
+
+Source = str | PathLike[str] | Mapping[str, Any]
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass
+class Document:
+    content: dict[str, Any]
+    path: Path | None = None
+    text: str = ""
+    overridden: list[Key] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.path.stem if self.path else "scenario"
+
+    @property
+    def folder(self) -> Path:
+        return self.path.resolve().parent if self.path else Path.cwd()
+
+    def validate(self, settings: type[S], content: Any) -> S:
+        try:
+            return settings.model_validate(content, context={"folder": self.folder})
+        except ValidationError as errors:
+            raise _first_mistake(errors) from None
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Give the mistakes found inside this block their file, line and key."""
+        try:
+            yield
+        except ScenarioError as error:
+            if not error.key and self.path is None:
+                raise
+            parts = [self._place(error.key), format_key(error.key), str(error)]
+            raise ScenarioError(": ".join(filter(None, parts))) from error.__cause__
+
+    def _place(self, key: Key) -> str:
+        if any(key[: len(changed)] == changed for changed in self.overridden):
+            return "--set"
+        return f"{self.path}:{_line_of(self.text, key)}" if self.path else ""
+
+    def override(self, dotted: str, value: Any) -> None:
+        """Set one key, as in `devices.0.count` or `devices[0].count`. None removes it."""
+        parts = re.sub(r"\[(\d+)\]", r".\1", dotted.strip()).split(".")
+        parent: Any = self.content
+        key: list[str | int] = []
+        for depth, part in enumerate(parts):
+            if isinstance(parent, list):
+                if not part.isdecimal() or int(part) >= len(parent):
+                    where = format_key(tuple(key))
+                    raise ScenarioError(
+                        f"--set {dotted}: {where} has items 0 to {len(parent) - 1}, not {part}"
+                    )
+                key.append(int(part))
+            else:
+                key.append(part)
+            child = parent[int(part)] if isinstance(parent, list) else parent.get(part)
+            if child is None or depth == len(parts) - 1:
+                self.overridden.append(tuple(key))
+            if depth < len(parts) - 1:
+                if not isinstance(child, dict | list):
+                    child = parent[key[-1]] = _spelled_out(tuple(key), child)
+                parent = child
+            elif value is not None:
+                parent[key[-1]] = _copy(value, text=TypedInShell)
+            elif child is not None:
+                del parent[key[-1]]
+            else:
+                raise ScenarioError(f"--set {dotted}: there is no such key to remove")
+
+
+def read_document(source: Source, overrides: Mapping[str, Any] | None = None) -> Document:
+    if isinstance(source, Mapping):
+        document = Document(_copy(source))
+    else:
+        path = _find_scenario(source)
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ScenarioError(f"{path}: a scenario file is at most {MAX_FILE_BYTES:,} bytes")
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise ScenarioError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
+        content = _parse(text, str(path))
+        if not isinstance(content, dict):
+            raise ScenarioError(f"{path}:1: expected keys such as budget, devices and schedulers")
+        document = Document(content, path, text)
+    for dotted, value in (overrides or {}).items():
+        document.override(dotted, value)
+    return document
+
+
+def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    """Read the KEY=VALUE of each `--set`; the value is YAML."""
+    overrides = {}
+    for assignment in assignments:
+        key, _, value = assignment.partition("=")
+        if not key or not value:
+            raise ScenarioError(f"--set {assignment}: write KEY=VALUE, as in --set training.lr=0.1")
+        overrides[key] = _parse(value, f"--set {key}")
+    return overrides
+
+
+def format_key(key: Key) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).removeprefix(".")
+
+
+def _find_scenario(source: str | PathLike[str]) -> Path:
+    if Path(source).is_file():
+        return Path(source)
+    bundled = bundle.scenarios()
+    if str(source) not in bundled:
+        raise ScenarioError(f"{source}: no such file. For a bundled scenario, {suggest(source, bundled)}")
+    return bundled[str(source)]
+
+
+class _Constructor(SafeConstructor):
+    """Refuses a repeated key also beside a `<<` merge, where ruamel.yaml lets it pass."""
+
+    def flatten_mapping(self, node: Any) -> Any:
+        if not getattr(node, "merge", None):  # else merged already, by an earlier alias
+            lines: dict[str, int] = {}
+            for key, _ in node.value:
+                name, line = str(key.value), key.start_mark.line + 1
+                if name in lines:
+                    raise ScenarioError(
+                        f"{line}: {name}: given twice, first on line {lines[name]}; remove one"
+                    )
+                lines[name] = line
+        return super().flatten_mapping(node)
+
+
+def _parse(text: str, origin: str) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    try:
+        content = yaml.load(text)
+    except ScenarioError as error:
+        raise ScenarioError(f"{origin}:{error}") from None
+    except RecursionError:
+        raise ScenarioError(f"{origin}: nested more than {MAX_DEPTH} deep") from None
+    except (YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{origin}:{mark.line + 1}" if mark else origin
+        problem = getattr(error, "problem", None) or error
+        raise ScenarioError(f"{place}: not valid YAML: {problem}; check brackets and indentation") from None
+    try:
+        return _copy(content)
+    except ScenarioError as error:
+        raise ScenarioError(f"{origin}: {error}") from None
+
+
+def _copy(content: Any, text: type[str] = str) -> Any:
+    """Plain dicts and lists that share nothing, so that an override never reaches an alias or the caller."""
+    values = 0
+
+    def copy(value: Any, depth: int) -> Any:
+        nonlocal values
+        values += 1
+        if values > MAX_VALUES or depth > MAX_DEPTH:
+            raise ScenarioError(f"a scenario holds at most {MAX_VALUES:,} values, nested {MAX_DEPTH} deep")
+        if isinstance(value, Mapping):
+            return {str(key): copy(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [copy(item, depth + 1) for item in value]
+        return text(value) if isinstance(value, str) else value
+
+    return copy(content, 0)
+
+
+def _spelled_out(key: Key, short: Any) -> dict[str, Any]:
+    """The mapping behind a short form, so that `--set model.hidden=[8]` keeps `model: mlp`."""
+    field_of = {"model": "name", "data": "dataset", "partition": "kind", "graph": "kind"}
+    field_of |= {"link": "bandwidth", "lan": "bandwidth"}
+    name = "kind" if key[0] == "schedulers" and len(key) == 2 else field_of.get(str(key[-1]))
+    return {name: short} if name and short is not None else {}
+
+
+def _line_of(text: str, key: Key) -> int:
+    """The line of a key, or of the nearest key above it that the file holds."""
+    node = YAML(typ="safe", pure=True).compose(text)
+    line = node.start_mark.line
+    for part in key:
+        if isinstance(node, SequenceNode) and isinstance(part, int) and part < len(node.value):
+            marked = node = node.value[part]
+        elif isinstance(node, MappingNode) and (pair := [p for p in node.value if p[0].value == str(part)]):
+            marked, node = pair[0]
+        else:
+            break
+        line = marked.start_mark.line
+    return line + 1
+
+
+def _first_mistake(errors: ValidationError) -> ScenarioError:
+    first = errors.errors()[0]
+    cause = first.get("ctx", {}).get("error")
+    if isinstance(cause, ScenarioError):
+        return ScenarioError(str(cause), *first["loc"], *cause.key)
+    if first["type"] == "missing":
+        return ScenarioError("this key is needed; add it", *first["loc"])
+    expected = first["msg"].replace("Input should be", "expected").replace("a valid tuple", "a list")
+    expected = expected.replace("Tuple", "the list").replace(" after validation", "")
+    return ScenarioError(f"{expected}, but found {first['input']!r}", *first["loc"])

@@ -1,0 +1,90 @@
+"""Quantities with units, converted once, on loading, to seconds, bytes, watts and joules."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from emu.errors import ScenarioError
+
+JOULES_PER_MAH = 18.0  # at 5 V
+
+
+@dataclass(frozen=True, eq=False)
+class Dimension:
+    name: str
+    base: str
+    example: str
+    units: dict[str, float]
+
+    def factor(self, unit: str) -> float | None:
+        """How many base units one `unit` is. Letter case matters: Mb is not MB, nor mW MW."""
+        return self.units.get(unit.replace(" ", ""))
+
+    def parse(self, typed: object) -> float:
+        match = None if isinstance(typed, bool) else _QUANTITY.fullmatch(str(typed).strip())
+        if match is None:
+            raise ScenarioError(f"cannot read {typed!r} as a {self.name}; write it like {self.example}")
+        number, unit = float(match[1]), match[2]
+        if not unit and number != 0:
+            raise ScenarioError(f"{match[1]} needs a unit, as in {self.example}")
+        factor = self.factor(unit or self.base)
+        if factor is None:
+            raise ScenarioError(f"{unit!r} is not a unit of {self.name}; {self.advice}")
+        if number < 0 or not math.isfinite(number * factor):
+            raise ScenarioError(f"a {self.name} must be finite and not negative, but this is {typed}")
+        return number * factor
+
+    def format(self, value: float) -> str:
+        return f"{value!r} {self.base}"
+
+    @property
+    def advice(self) -> str:
+        return "use one of " + ", ".join(_SHOWN.get(self.name, self.units))
+
+
+_QUANTITY = re.compile(r"([-+]?(?:\d[\d_]*(?<!_)\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([^\d\s.,_].*|)")
+_SHOWN = {
+    "time": ["us", "ms", "s", "min", "h", "d"],
+    "size": ["B", "kB", "MB", "GB", "KiB", "MiB", "GiB", "bit", "kbit", "Mbit", "Gbit"],
+    "bandwidth": ["bit/s", "kbit/s", "Mbit/s", "Gbit/s", "Mbps", "B/s", "kB/s", "MB/s", "GB/s"],
+}
+_PREFIXES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
+_SIZES = {
+    prefix + name: scale * size_bytes
+    for prefix, scale in _PREFIXES.items()
+    for name, size_bytes in {"B": 1, "byte": 1, "bytes": 1, "b": 1 / 8, "bit": 1 / 8, "bits": 1 / 8}.items()
+}
+_TIMES = {
+    name: seconds
+    for names, seconds in {
+        "ns": 1e-9,
+        "us µs μs": 1e-6,
+        "ms": 1e-3,
+        "s sec secs second seconds": 1.0,
+        "min mins minute minutes": 60.0,
+        "h hr hour hours": 3600.0,
+        "d day days": 86400.0,
+    }.items()
+    for name in names.split()
+}
+
+TIME = Dimension("time", "s", "30 s", _TIMES)
+SIZE = Dimension("size", "B", "2 MB", _SIZES)
+BANDWIDTH = Dimension(
+    "bandwidth",
+    "B/s",
+    "10 Mbit/s",
+    {size + per: factor for size, factor in _SIZES.items() for per in ("/s", "/sec", "ps")},
+)
+SPEED = Dimension(
+    "speed", "samples/s", "120 samples/s", {"samples/s": 1, "sample/s": 1, "samples/min": 1 / 60}
+)
+POWER = Dimension("power", "W", "5 W", {"mW": 1e-3, "W": 1, "kW": 1e3})
+ENERGY = Dimension(
+    "energy",
+    "J",
+    "200 mAh",
+    {"mJ": 1e-3, "J": 1, "kJ": 1e3, "MJ": 1e6, "mWh": 3.6, "Wh": 3.6e3, "kWh": 3.6e6}
+    | {"mAh": JOULES_PER_MAH, "Ah": 1e3 * JOULES_PER_MAH},
+)
+LOAD = Dimension("load", "%", "45 %", {"%": 1, "percent": 1})

@@ -1,0 +1,1 @@
+"""Many runs: a scenario checked and prepared, then every scheduler on every seed."""

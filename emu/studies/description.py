@@ -1,0 +1,113 @@
+"""What `emu check` shows: the fleet, the data's split and the size of the job."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from emu.scenario import fleet
+from emu.scenario.fields import Traced, Varying
+from emu.studies.manifest import notes
+from emu.studies.study import Study
+
+
+def describe(study: Study) -> dict[str, list[str]]:
+    return {
+        "Fleet": list(_fleet(study)),
+        "Data": list(_data(study)),
+        "Model": list(_models(study)),
+        "Job": list(_job(study)),
+        "Notes": notes(study),
+    }
+
+
+def _fleet(study: Study) -> Iterator[str]:
+    scenario, blueprint = study.scenario, study.blueprint(study.labels[0], study.scenario.seeds[0])
+    first = 0
+    for group in scenario.devices:
+        processor = blueprint.devices[first].processor
+        epoch_s = blueprint.mean_shard / processor.speed.mean
+        powers = {"training": processor.power, "idle": processor.idle_power}
+        parts = [
+            f"{epoch_s:.3g} s an epoch",
+            *(f"{p.mean:.3g} W {when}" if p else f"no {when} power" for when, p in powers.items()),
+        ]
+        pinned = [] if group.edge is None else [f"pinned to edge-{group.edge}"]
+        yield f"{_span('device', first, group.count)}: {', '.join([*parts, _link('link', group.link), *pinned])}"
+        first += group.count
+    members, first = Counter(blueprint.edge_of_device() if scenario.edges else ()), 0
+    for edges in scenario.edges:
+        devices = _range([members[edge] for edge in range(first, first + edges.count)])
+        links = f"{_link('link', edges.link)}, {_link('lan', edges.lan)}"
+        yield f"{_span('edge', first, edges.count)}: {devices} devices each, {links}, aggregates in {edges.aggregate:g} s"
+        first += edges.count
+    yield f"cloud: {_link('link', scenario.cloud.link)}, aggregates in {scenario.cloud.aggregate:g} s"
+
+
+def _data(study: Study) -> Iterator[str]:
+    data, seed = study.data, study.scenario.seeds[0]
+    targets = f"{data.classes} labels" if data.classes else f"{data.outputs} float targets"
+    shape = " x ".join(map(str, data.shape))
+    yield f"{data.name}: {len(data.train.y):,} training and {len(data.test.y):,} test samples of {shape}, {targets}"
+    shards = study.shards(seed)
+    split = f"{study.scenario.data.partition.kind}, on seed {seed}: {_range(shards.sizes)} samples"
+    if data.classes:
+        split += f" and {_range([len(set(data.train.y[shards[i]].tolist())) for i in range(len(shards.sizes))])} labels"
+    yield f"{split} a device"
+
+
+def _models(study: Study) -> Iterator[str]:
+    seed, model = study.scenario.seeds[0], study.scenario.model
+    task = study.task(study.labels[0], seed)
+    yield f"{Path(model.factory).name if model.factory else model.name}: {task.parameter_count:,} parameters, {task.model_bytes:,} B"
+    yield from dict.fromkeys(
+        f"executor: {trainer.name} ({why})"
+        for trainer, why in (study.trainer(label, seed) for label in study.labels)
+    )
+
+
+def _job(study: Study) -> Iterator[str]:
+    scenario, budget = study.scenario, study.scenario.budget
+    limits = {"s": budget.time, "rounds": budget.rounds, "J": budget.energy, "accuracy": budget.accuracy}
+    until = " or ".join(f"{limit:,.10g} {unit}" for unit, limit in limits.items() if limit is not None)
+    yield f"{len(study.labels) * len(scenario.seeds):,} runs ({len(study.labels)} schedulers x {len(scenario.seeds)} seeds), each until {until}"
+    blueprint = study.blueprint(study.labels[0], scenario.seeds[0])
+    speed = sum(plan.processor.speed.mean for plan in blueprint.devices) / blueprint.charge
+    if budget.time and speed < math.inf:
+        yield f"a run trains on at most about {speed * budget.time:.2g} samples, if no device ever waits"
+    for label in study.labels:
+        settings = study.schedulers[label].model_dump(mode="json", exclude_none=True, exclude={"training"})
+        training = study.training(label)
+        parts = [settings.pop("kind"), *(f"{key} {_short(value)}" for key, value in settings.items())]
+        yield f"{label}: {', '.join(parts)}, lr {training.lr:g}, batch_size {training.batch_size}"
+
+
+def _short(value: object) -> str:
+    if isinstance(value, dict | list) and len(value) == 1:
+        return _short(next(iter(value.values() if isinstance(value, dict) else value)))
+    return str(value) if len(str(value)) < 60 else f"{str(value)[:57]}..."
+
+
+def _span(kind: str, first: int, count: int) -> str:
+    return f"{kind}-{first}" + (f" to {first + count - 1}" if count > 1 else "")
+
+
+def _range(counts: list[int]) -> str:
+    return f"{min(counts):,}" + (f" to {max(counts):,}" if max(counts) > min(counts) else "")
+
+
+def _link(name: str, link: fleet.Link | None) -> str:
+    if link is None:
+        return f"instant {name}"
+    rates = {"": link.bandwidth, " up": link.up, " down": link.down}
+    parts = [_value(rate, 8e-6, "Mbit/s") + way for way, rate in rates.items() if rate is not None]
+    parts += [Path(link.trace).name] if link.trace else []
+    parts += [] if link.latency is None else [_value(link.latency, 1e3, "ms") + " latency"]
+    parts += ["half duplex"] if link.duplex == "half" else []
+    power = getattr(link, "power", None)
+    parts += [] if power is None else [_value(power, 1, "W")]
+    return f"{name} ({', '.join(parts) or 'instant'})"
+
+
+def _value(value: Varying, factor: float, unit: str) -> str:
+    return Path(value.trace).name if isinstance(value, Traced) else f"{value * factor:.4g} {unit}"

@@ -1,0 +1,1 @@
+"""Measurements read from files: series, lists of durations and published summaries."""

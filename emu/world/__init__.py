@@ -1,0 +1,1 @@
+"""When things happen and what they cost. Nothing here holds a tensor."""

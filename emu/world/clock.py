@@ -1,0 +1,124 @@
+"""The SimPy clock, with emu's rules for instants and the deadline."""
+
+import math
+from collections.abc import Callable, Generator, Iterable
+from heapq import heappop, heappush
+from itertools import count
+from typing import Any, Protocol
+
+import simpy
+from simpy.events import Event, Timeout
+
+from emu.errors import DeadlockError, RunError
+
+INSTANT_S = 1e-9  # times this close are one instant
+ARRIVAL = -1  # the rank of a message; a node's rank is its index
+
+Process = Generator[Event, Any, Any]
+
+
+class Wires(Protocol):
+    """The network, which keeps its own timers so that SimPy sees one event a message."""
+
+    def next_s(self) -> float: ...
+
+    def advance(self, limit_s: float) -> tuple[float, Iterable[tuple[int, Callable[[], None]]]]:
+        """Go on to the first arrivals, or to `limit_s`. Returns that time, and each one's order and ending."""
+
+
+class Clock(simpy.Environment):
+    """At one instant, messages arrive first. Then nodes finish in index order, each with all that follows."""
+
+    def __init__(self, deadline_s: float = math.inf) -> None:
+        super().__init__()
+        self.deadline_s = deadline_s
+        self.next_event_s = 0.0
+        self.waits: dict[Event, Callable[[], str]] = {}  # who waits for what, should nothing ever come
+        self._agenda: list[tuple[float, int, int, int, Callable[[], None]]] = []
+        self._due: list[tuple[int, int, int, Callable[[], None]]] = []
+        self._alarms: list[tuple[float, int, Callable[[], None]]] = []
+        self._questions: list[tuple[Any, Event]] = []
+        self._sequence = count()
+
+    def timeout(self, delay: float = 0, value: Any = None) -> Timeout:  # type: ignore[override]
+        return Timeout(self, checked_delay(delay, "a timeout"), value)
+
+    def at(self, time_s: float, rank: int, ending: Callable[[], None], order: int = 0) -> None:
+        if time_s <= self._now + INSTANT_S:
+            heappush(self._due, (rank, order, next(self._sequence), ending))
+        else:
+            heappush(self._agenda, (time_s, rank, order, next(self._sequence), ending))
+
+    def alarm(self, time_s: float, look: Callable[[], None]) -> None:
+        """Look at the world once all else at that time is over. Alarms do not keep a run alive."""
+        heappush(self._alarms, (time_s, next(self._sequence), look))
+
+    def ask(self, question: Any) -> Event:
+        """An event that carries the answer of whoever drives the clock. No time passes."""
+        event = Event(self)
+        self._questions.append((question, event))
+        return event
+
+    def drive(self, main: simpy.Process, wires: Wires) -> Generator[list[Any], list[Any], None]:
+        """Run until `main` ends or through the deadline, yielding questions and taking their answers."""
+        queue, agenda, due, alarms, step = self._queue, self._agenda, self._due, self._alarms, self.step
+        while True:
+            until_s = self._now + INSTANT_S
+            while True:
+                while due and due[0][0] == ARRIVAL:
+                    heappop(due)[3]()
+                if queue and queue[0][0] <= until_s:
+                    step()
+                elif due:
+                    heappop(due)[3]()
+                else:
+                    break
+            if self._questions:
+                questions, self._questions = self._questions, []
+                answers = yield [question for question, _ in questions]
+                for (_, event), answer in zip(questions, answers, strict=True):
+                    event.succeed(answer)
+                continue
+
+            limit_s = min(agenda[0][0] if agenda else math.inf, queue[0][0] if queue else math.inf)
+            wires_s = wires.next_s()
+            self.next_event_s = min(limit_s, wires_s)
+            if self.next_event_s > until_s:
+                while alarms and alarms[0][0] <= until_s:
+                    heappop(alarms)[2]()
+                if self.deadline_s <= until_s or not main.is_alive:
+                    return
+                if self.next_event_s == math.inf:
+                    raise self.deadlock()
+            if alarms and alarms[0][0] < limit_s:
+                limit_s = alarms[0][0]
+            if limit_s >= self.deadline_s - INSTANT_S:
+                limit_s = self.deadline_s
+            if wires_s <= limit_s + INSTANT_S:
+                limit_s, arrivals = wires.advance(limit_s)
+                for order, ending in arrivals:
+                    heappush(due, (ARRIVAL, order, next(self._sequence), ending))
+            if limit_s > until_s:
+                self._now = limit_s if limit_s == self.deadline_s else _without_drift(limit_s)
+            while agenda and agenda[0][0] <= self._now + INSTANT_S:
+                heappush(due, heappop(agenda)[1:])
+
+    def deadlock(self, waits: Iterable[str] = ()) -> DeadlockError:
+        lines = [*waits, *(describe() for describe in self.waits.values())]
+        if len(lines) > 10:
+            lines[10:] = [f"and {len(lines) - 10:,} more"]
+        who = "; ".join(lines) or "the protocol waits for an event of its own that nothing will trigger"
+        return DeadlockError(f"deadlock at {self._now:g} s: {who}")
+
+
+def checked_delay(delay_s: float, source: str) -> float:
+    """SimPy lets NaN in, which would corrupt the order of events."""
+    if not 0 <= delay_s < math.inf:
+        raise RunError(f"{source} works out to {delay_s} s, but it must be finite and not negative")
+    return delay_s
+
+
+def _without_drift(time_s: float) -> float:
+    """Sums of decimals such as 0.1 drift in binary. Return to the decimal where only rounding parts them."""
+    decimal_s = round(time_s * 1e9) / 1e9
+    return decimal_s if abs(decimal_s - time_s) <= time_s * 4e-16 else time_s

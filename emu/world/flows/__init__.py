@@ -1,0 +1,1 @@
+"""The compiled engine that moves bytes over links which they share max-min fairly."""

@@ -1,0 +1,129 @@
+"""The engine as Python sees it: links, routes and flows by number, in arrays that grow."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from emu.jit import bound_to
+from emu.traces.series import Replay, Series, Signal
+from emu.world.flows import state as records
+from emu.world.flows import timeline
+from emu.world.flows.heap import NODE
+
+_FIRST_SIZE = 64
+
+
+class Engine:
+    def __init__(self, signals: Sequence[Signal], is_radio: Sequence[bool], instant_s: float) -> None:
+        links, rows = _link_records(signals)
+        links["is_radio"] = is_radio
+        totals = np.zeros(1, records.TOTALS)
+        totals["visit"], totals["spare_bundle"] = 1, records.NONE
+        nodes = np.zeros(records.FIRST_LINK_NODE + records.NODES_PER_LINK * len(links), NODE)
+        nodes["key"][0] = math.inf
+        self._state = records.State(
+            totals,
+            links,
+            np.zeros(_FIRST_SIZE, records.ROUTE),
+            np.zeros(0, records.FLOW),
+            np.zeros(0, records.BUNDLE),
+            nodes,
+            rows,
+            changed=np.zeros(len(links), np.int64),
+            arrived=np.zeros(0, np.int64),
+        )
+        self._totals = totals.view(np.recarray)[0]
+        self._instant_s = instant_s
+        self._routes = 0
+        self._spare: list[int] = []
+        self._add_slots(_FIRST_SIZE)
+        self._launch = bound_to(timeline.launch, self._state, 0, 0, 0.0, 0.0)
+        self._advance = bound_to(timeline.advance, self._state, 0.0, 0.0, False)
+        self.next_s = math.inf
+
+    def add_route(self, weights: dict[int, float], radios: Sequence[int]) -> int:
+        if self._routes == len(self._state.routes):
+            self._state = self._state._replace(routes=_longer(self._state.routes, self._routes))
+        unused = [0] * (records.MAX_HOPS - len(weights))
+        self._state.routes[self._routes] = (
+            len(weights),
+            len(radios),
+            [*weights, *unused],
+            [*weights.values(), *unused],
+            [*radios, 0, 0][:2],
+        )
+        self._routes += 1
+        return self._routes - 1
+
+    def launch(self, route: int, size_bytes: float, start_s: float) -> int:
+        if not self._spare:
+            self._add_slots(len(self._state.flows))
+        flow = self._spare.pop()
+        self._launch(self._state, flow, route, size_bytes, start_s)
+        if start_s < self.next_s:
+            self.next_s = start_s
+        return flow
+
+    def advance(self, limit_s: float) -> tuple[float, list[int]]:
+        """Run until flows arrive, at `limit_s` at the latest. Their numbers stay valid until the next launch."""
+        reached_s, self.next_s, arrivals = self._advance(self._state, limit_s, self._instant_s, False)
+        arrived = self._arrived[:arrivals].tolist()
+        self._spare += arrived
+        return reached_s, arrived
+
+    def cut(self, now_s: float) -> None:
+        self._advance(self._state, now_s, self._instant_s, True)
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether any byte moved during the last `advance`."""
+        return bool(self._totals.has_moved)
+
+    def moved_bytes(self, flow: int) -> float:
+        record = self._state.flows[flow]
+        return float(np.clip(record["size_bytes"] - record["left_bytes"], 0, record["size_bytes"]))
+
+    def totals_at(self, time_s: float) -> tuple[float, float]:
+        """Bytes that unfinished flows have moved, and all radio energy, at a time up to the next timer."""
+        now_s, rate, in_flight_bytes, radio_w, radio_j, *_ = self._state.totals.item(0)
+        return in_flight_bytes + rate * (time_s - now_s), radio_j + radio_w * (time_s - now_s)
+
+    def _add_slots(self, count: int) -> None:
+        state, first = self._state, len(self._state.flows)
+        self._state = state._replace(
+            flows=_longer(state.flows, count),
+            bundles=_longer(state.bundles, count),
+            nodes=_longer(state.nodes, count * records.NODES_PER_SLOT),
+            arrived=_longer(state.arrived, count),
+        )
+        self._spare += reversed(range(first, first + count))
+        self._arrived = self._state.arrived.data
+        self.energy_j = self._state.flows["energy_j"]
+
+
+def _longer(array: np.ndarray, extra: int) -> np.ndarray:
+    longer = np.zeros(len(array) + extra, array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+def _link_records(signals: Sequence[Signal]) -> tuple[np.ndarray, np.ndarray]:
+    links = np.zeros(len(signals), records.LINK)
+    links["first_hop"], links["change_s"] = records.NONE, math.inf
+    links["value"] = [signal.peak for signal in signals]
+    first_rows: dict[Series, int] = {}
+    row_count = 0
+    for link, signal in zip(links, signals, strict=True):
+        if isinstance(signal, Replay) and len(signal.series.values) > 1:
+            series = signal.series
+            if series not in first_rows:
+                first_rows[series] = row_count
+                row_count += len(series.times_s)
+            link["first_row"], link["rows"] = first_rows[series], len(series.values)
+            link["offset_s"], link["change_s"] = signal.offset_s, -math.inf
+    rows = np.zeros((row_count, 2))
+    for series, first in first_rows.items():
+        rows[first : first + len(series.times_s), 0] = series.times_s
+        rows[first : first + len(series.values), 1] = series.values
+    return links, rows

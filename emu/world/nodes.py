@@ -1,0 +1,216 @@
+"""Devices, edges and the cloud, and what a protocol may have them do. Every action returns a SimPy event."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from simpy.events import Event
+
+from emu.handles import Blank, Handle, Trained, weighted_mean
+from emu.scenario.task import Training
+from emu.world.clock import INSTANT_S, Clock, checked_delay
+from emu.world.links import INSTANT_LINK, Link
+from emu.world.log import AGGREGATE, COMPUTE, NO_PEER, Log
+from emu.world.meter import Meter, Spell
+from emu.world.network import Network, Station
+from emu.world.processor import Processor
+
+
+@dataclass(slots=True)
+class Backlog:
+    """Training that has been asked for since the graph was last computed."""
+
+    trainings: int = 0
+    samples: int = 0
+
+
+@dataclass(frozen=True)
+class World:
+    """What all nodes of a run share."""
+
+    clock: Clock
+    network: Network
+    meter: Meter
+    log: Log
+    training: Training
+    payload_bytes: float
+    charge: float  # samples charged for each sample trained
+    backlog: Backlog = field(default_factory=Backlog)
+
+
+class Node(Station):
+    def __init__(self, world: World, name: str, index: int, rank: int, link: Link, lan: Link) -> None:
+        super().__init__(name, rank, link, lan)
+        self.index = index
+        self._world = world
+        self._mail: dict[Hashable, Event] = {}
+        self._work: deque[tuple[Event, Any, Callable[[float], float]]] = deque()
+        self._work_start_s = 0.0
+
+    def send(self, peer: "Node", content: Any, size_bytes: float | None = None) -> Event:
+        """Fires with `content` when it has arrived. The size is that of one model unless given."""
+        world = self._world
+        return world.network.send(
+            self, peer, world.payload_bytes if size_bytes is None else size_bytes, content
+        )
+
+    def post(self, peer: "Node", content: Any, tag: Hashable, size_bytes: float | None = None) -> Event:
+        """Send to the peer's mailbox, for its `receive` with the same tag. Use a tag once for each peer."""
+        transfer = self.send(peer, content, size_bytes)
+        transfer.callbacks.append(lambda _: peer._mailbox(self, tag).succeed(content))
+        return transfer
+
+    def receive(self, peer: "Node", tag: Hashable) -> Event:
+        """Fires with what the peer posts, or has posted, under this tag."""
+        letter = self._mailbox(peer, tag)
+        if not letter.triggered:
+            waits = self._world.clock.waits
+            waits[letter] = lambda: f"{self} waits for message {tag!r} from {peer}"
+            letter.callbacks.append(waits.__delitem__)
+        return letter
+
+    def wait(self, delay_s: float) -> Event:
+        """Fires after a delay, and after the messages that arrive at that instant."""
+        clock = self._world.clock
+        event = Event(clock)
+        clock.at(clock.now + checked_delay(delay_s, f"the wait of {self}"), self._rank, event.succeed)
+        return event
+
+    def _mailbox(self, sender: "Node", tag: Hashable) -> Event:
+        """The event on which a post and its receive meet, whichever comes first."""
+        letter = self._mail.pop((sender, tag), None)
+        if letter is None:
+            letter = self._mail[sender, tag] = Event(self._world.clock)
+        return letter
+
+    def _enqueue(self, result: Any, end_after: Callable[[float], float]) -> Event:
+        """A node computes one thing at a time, in the order of asking."""
+        event = Event(self._world.clock)
+        self._work.append((event, result, end_after))
+        if len(self._work) == 1:
+            self._begin()
+        return event
+
+    def _begin(self) -> float:
+        clock = self._world.clock
+        self._work_start_s = clock.now
+        end_s = self._work[0][2](self._work_start_s)
+        checked_delay(end_s - self._work_start_s, self.name)
+        clock.at(end_s, self._rank, self._end)
+        return end_s
+
+    def _end(self) -> None:
+        event, result, _ = self._work.popleft()
+        self._record(completed=True)
+        event.succeed(result)
+        if self._work:
+            self._begin()
+
+    def _cut(self) -> None:
+        if self._work and self._work_start_s < self._world.clock.now - INSTANT_S:
+            self._record(completed=False)
+
+    def _record(self, completed: bool) -> None:
+        raise NotImplementedError
+
+
+class Device(Node):
+    """`samples` is the size of its shard. `energy_j` is what its finished training has cost so far."""
+
+    def __init__(
+        self, world: World, index: int, link: Link, processor: Processor, samples: int, pinned: bool
+    ) -> None:
+        super().__init__(world, f"device-{index}", index, index, link, INSTANT_LINK)
+        self.samples, self.pinned = samples, pinned
+        self.energy_j = 0.0
+        self._processor = processor
+        self._batches = math.ceil(samples / world.training.batch_size)
+        self._steps_taken = 0
+        self._last_with_state: Trained | None = None
+
+    @property
+    def edge(self) -> "Edge | None":
+        return self._parent if isinstance(self._parent, Edge) else None
+
+    def train(
+        self,
+        model: Handle,
+        *,
+        epochs: int | None = None,
+        steps: int | None = None,
+        lr: float | None = None,
+        keep_momentum: bool = False,
+    ) -> Event:
+        """Fires with the model after SGD on the device's next batches.
+
+        Momentum starts from zero, or with `keep_momentum`, from where the last such call left it.
+        """
+        if (epochs is None) == (steps is None):
+            raise TypeError("give either epochs or steps")
+        steps = steps if steps is not None else self._batches * (epochs or 0)
+        if steps == 0 or self.samples == 0:
+            return self._enqueue(model, lambda start_s: start_s)
+        world, first_step = self._world, self._steps_taken
+        self._steps_taken += steps
+        done = self._samples_in(first_step)
+        samples = self._samples_in(first_step + steps) - done
+        if type(model) is not Blank:
+            model = Trained(model, self.index, first_step, steps, world.training.lr if lr is None else lr)
+            world.backlog.trainings += 1
+            world.backlog.samples += samples
+            if keep_momentum and world.training.momentum:
+                model.keeps_state, model.previous, self._last_with_state = True, self._last_with_state, model
+        return self._enqueue(
+            model, lambda start_s: self._processor.finish(start_s, done, samples, self.samples, world.charge)
+        )
+
+    def _samples_in(self, steps: int) -> int:
+        epochs, batches = divmod(steps, self._batches)
+        return epochs * self.samples + batches * self._world.training.batch_size
+
+    def _begin(self) -> float:
+        end_s = super()._begin()
+        self._world.meter.running[self.index] = Spell(self._processor, self._work_start_s, end_s)
+        return end_s
+
+    def _record(self, completed: bool) -> None:
+        world = self._world
+        now_s = world.clock.now
+        spell = world.meter.end(self.index) if completed else world.meter.running[self.index]
+        energy_j = spell.compute_j(now_s)
+        self.energy_j += energy_j
+        world.log.add((COMPUTE, self._rank, NO_PEER, spell.start_s, now_s, 0.0, energy_j, completed))
+
+
+class Server(Node):
+    """An edge or the cloud. `devices` are those below it, in index order."""
+
+    def __init__(
+        self, world: World, name: str, index: int, rank: int, link: Link, lan: Link, aggregate_s: float
+    ) -> None:
+        super().__init__(world, name, index, rank, link, lan)
+        self.devices: list[Device] = []
+        self._aggregate_s = aggregate_s
+
+    @property
+    def samples(self) -> int:
+        return sum(device.samples for device in self.devices)
+
+    def aggregate(self, result: Any) -> Event:
+        """Fires with `result` after the server's aggregation time."""
+        return self._enqueue(result, lambda start_s: start_s + self._aggregate_s)
+
+    def average(self, models: Sequence[Handle], weights: Sequence[float], otherwise: Handle) -> Event:
+        """Fires with the weighted mean, or with `otherwise` if no model has any weight."""
+        return self.aggregate(weighted_mean(models, weights) or otherwise)
+
+    def _record(self, completed: bool) -> None:
+        world = self._world
+        times_s = self._work_start_s, world.clock.now
+        world.log.add((AGGREGATE, self._rank, NO_PEER, *times_s, 0.0, world.network.no_energy_j, completed))
+
+
+class Edge(Server):
+    pass
