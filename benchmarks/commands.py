@@ -1,0 +1,81 @@
+"""Whole commands and calls, from a cold start."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.harness import against, row, run_peer, table
+from benchmarks.scale import fleet
+from benchmarks.workloads import MAIN
+
+EMU = [sys.executable, "-m", "emu"]
+# The command itself, which stops as soon as its first block of training is ready to enter the kernels.
+FIRST_STEP = """
+import os, sys, time
+from emu import cli
+
+def stop_at_first_step(frame, event, _):
+    if event == "c_call" and frame.f_code.co_name == "_call" and "run_jobs" in vars(frame.f_locals.get("own", cli)):
+        print(time.time(), flush=True)
+        os._exit(0)
+
+import threading
+threading.setprofile(stop_at_first_step)
+cli.main()
+"""
+
+
+def seconds(command, folder, repeats=3, **environment):
+    times_s = []
+    for _ in range(repeats):
+        started_s = time.perf_counter()
+        subprocess.run(command, cwd=folder, env=os.environ | environment, check=True, capture_output=True)
+        times_s.append(time.perf_counter() - started_s)
+    return statistics.median(times_s)
+
+
+def first_step_s(scenario, folder):
+    started_s = time.time()
+    done = subprocess.run(
+        [sys.executable, "-c", FIRST_STEP, "run", scenario], cwd=folder, capture_output=True, check=True
+    )
+    return float(done.stdout) - started_s
+
+
+def commands():
+    table("Commands", "", "Seconds (target)")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, scenario in (("w1", MAIN["W1"].scenario(1)), ("large", fleet(10_000))):
+            Path(folder, f"{name}.yaml").write_text(json.dumps(scenario))
+        cold_s = seconds([*EMU, "run", "demo"], folder, 1, NUMBA_CACHE_DIR=f"{folder}/cold")
+        row("`emu run demo`, first time, with compiling", against(cold_s, 30, "", True))
+        row("`emu run demo`, after that", f"{seconds([*EMU, 'run', 'demo'], folder):.3g}")
+        row("`emu --help`", against(seconds([*EMU, "--help"], folder), 0.5, "", True))
+        ours_s = statistics.median(first_step_s("w1.yaml", folder) for _ in range(5))
+        row("`emu run` on W1, to the first training step", against(ours_s, 3.5, "", True))
+        pfl_s = statistics.median(
+            run_peer("pfl", replace(MAIN["W1"], rounds=0))["startup_s"] for _ in range(3)
+        )
+        row("pfl on W1, to its first forward pass", f"{pfl_s:.3g}")
+        for name, command in {
+            "`emu check demo`": [*EMU, "check", "demo"],
+            "`emu check` on 10,000 devices": [*EMU, "check", "large.yaml"],
+            "`emu run --timing-only` on them, writing 600,000 events": [
+                *EMU,
+                "run",
+                "large.yaml",
+                "--timing-only",
+            ],
+            "A new Python, `emu.load` and those events": [
+                sys.executable,
+                "-c",
+                "import emu; emu.load('results/large').events",
+            ],
+        }.items():
+            row(name, f"{seconds(command, folder, 1):.3g}")

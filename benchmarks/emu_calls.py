@@ -1,0 +1,24 @@
+"""Times the calls of `emu.run` that a JSON file lists."""
+
+import json
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import emu
+
+
+def timed(scenario, to_disk=False, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        started_s = time.perf_counter()
+        results = emu.run(scenario, out=folder if to_disk else None, workers=2, **options)
+        run_s = time.perf_counter() - started_s
+        peak_gb = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
+        kinds = results.events.query("completed").kind.value_counts().to_dict()
+        return {"run_s": run_s, "peak_gb": peak_gb, "accuracy": results.summary.accuracy[0], "kinds": kinds}
+
+
+if __name__ == "__main__":
+    print(json.dumps([timed(**call) for call in json.loads(Path(sys.argv[1]).read_text())]))

@@ -1,0 +1,81 @@
+"""Models as a user would write them, which emu and its peers all train."""
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+
+def mlp(*widths, activation=nn.ReLU):
+    layers = [nn.Flatten()]
+    for inputs, outputs in zip(widths, widths[1:], strict=False):  # noqa: RUF007
+        layers += [nn.Linear(inputs, outputs), activation()]
+    return nn.Sequential(*layers[:-1])
+
+
+def small():
+    return mlp(784, 32, 10)
+
+
+def two_nn():
+    return mlp(784, 200, 200, 10)
+
+
+def odd_widths():
+    return mlp(784, 77, 45, 10, activation=nn.Tanh)
+
+
+def wide():
+    return mlp(784, 1024, 512, 10)
+
+
+def colour_mlp():
+    return mlp(3072, 100, 10)
+
+
+class CNN(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(1, 10, 5), nn.Conv2d(10, 20, 5)
+        self.hidden, self.out = nn.Linear(320, 50), nn.Linear(50, 10)
+
+    def forward(self, x):
+        x = F.relu(F.max_pool2d(self.first(x), 2))
+        x = F.relu(F.max_pool2d(self.second(x), 2))
+        return self.out(F.relu(self.hidden(x.flatten(1))))
+
+
+def cifar_cnn():
+    return nn.Sequential(
+        *(nn.Conv2d(3, 32, 3), nn.MaxPool2d(2), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(64, 128, 3), nn.ReLU(), *mlp(2048, 160, 10)),
+    )
+
+
+def colour_lenet():
+    return nn.Sequential(
+        *(nn.Conv2d(3, 6, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2)),
+        *mlp(400, 120, 84, 10),
+    )
+
+
+def padded_cnn():
+    return nn.Sequential(
+        *(nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 32, 3, stride=2, padding=1), nn.ReLU()),
+        *(nn.AvgPool2d(2), nn.Dropout(0.25), *mlp(32 * 7 * 7, 10)),
+    )
+
+
+def batch_norm_cnn():
+    return nn.Sequential(
+        nn.Conv2d(1, 8, 5), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), *mlp(8 * 12 * 12, 10)
+    )
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.inner, self.out = nn.Linear(784, 32), nn.Linear(32, 32), nn.Linear(32, 10)
+
+    def forward(self, x):
+        x = torch.relu(self.first(x.flatten(1)))
+        return self.out(x + torch.relu(self.inner(x)))
