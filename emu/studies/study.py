@@ -105,7 +105,7 @@ class Study:
         forms = {(training.loss, training.dtype) for training in map(self.training, self.schedulers)}
         with ThreadPoolExecutor(1) as thread:  # importing torch takes seconds, in which the files can be read
             loading = thread.submit(lambda: {form: load_dataset(self.scenario.data, *form) for form in forms})
-            if self.needs_model and (self.scenario.data.path or self.scenario.data.dataset != "digits"):
+            if self.needs_model:
                 import_module("torch")
             return loading.result()
 

@@ -1,10 +1,9 @@
 """Published means with whiskers, and how they are sampled."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 
 class Whiskers(NamedTuple):
@@ -13,12 +12,15 @@ class Whiskers(NamedTuple):
     low: float
     high: float
 
-    def draw(self, uniform: ArrayLike) -> Any:
-        """Multiples with mean 1: flat on each side of the mean, the sides weighted to balance."""
-        if self.high <= 1 or self.low >= 1:
-            return np.ones_like(uniform)
-        below = (self.high - 1) / (self.high - self.low)
-        return np.interp(uniform, (0, below, 1), (self.low, 1, self.high))
+    def draw(self, uniform: float) -> float:
+        """A multiple with mean 1: flat on each side of the mean, the sides weighted to balance."""
+        low, high = self
+        if high <= 1 or low >= 1:
+            return 1.0
+        below = (high - 1) / (high - low)
+        if uniform < below:
+            return low + (1 - low) * uniform / below
+        return 1 + (high - 1) * (uniform - below) / (1 - below)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,25 +17,41 @@ ARRIVAL = -1  # the rank of a message; a node's rank is its index
 Process = Generator[Event, Any, Any]
 
 
+class Activity(Event):
+    """An event that the clock ends itself, which saves a trip through SimPy's queue."""
+
+    env: "Clock"
+    rank = ARRIVAL
+    order = 0  # within a rank
+
+    def __init__(self, clock: "Clock", result: Any = None) -> None:
+        self.env, self.callbacks, self.result = clock, [], result
+
+    def end(self) -> None:
+        """Do the books. The callbacks follow."""
+
+
 class Wires(Protocol):
-    """The network, which keeps its own timers so that SimPy sees one event a message."""
+    """The network, which keeps its own timers so that the clock sees one activity a message."""
 
-    def next_s(self) -> float: ...
+    next_s: float
 
-    def advance(self, limit_s: float) -> tuple[float, Iterable[tuple[int, Callable[[], None]]]]:
-        """Go on to the first arrivals, or to `limit_s`. Returns that time, and each one's order and ending."""
+    def advance(self, limit_s: float) -> tuple[float, Iterable[Activity]]:
+        """Go on to the first arrivals, or to `limit_s`, and return that time and those messages."""
 
 
 class Clock(simpy.Environment):
     """At one instant, messages arrive first. Then nodes finish in index order, each with all that follows."""
 
+    _now: float
+
     def __init__(self, deadline_s: float = math.inf) -> None:
-        super().__init__()
+        super().__init__(0.0)
         self.deadline_s = deadline_s
         self.next_event_s = 0.0
         self.waits: dict[Event, Callable[[], str]] = {}  # who waits for what, should nothing ever come
-        self._agenda: list[tuple[float, int, int, int, Callable[[], None]]] = []
-        self._due: list[tuple[int, int, int, Callable[[], None]]] = []
+        self._agenda: list[tuple[float, int, int, int, Activity]] = []
+        self._due: list[tuple[int, int, int, Activity]] = []
         self._alarms: list[tuple[float, int, Callable[[], None]]] = []
         self._questions: list[tuple[Any, Event]] = []
         self._sequence = count()
@@ -43,11 +59,11 @@ class Clock(simpy.Environment):
     def timeout(self, delay: float = 0, value: Any = None) -> Timeout:  # type: ignore[override]
         return Timeout(self, checked_delay(delay, "a timeout"), value)
 
-    def at(self, time_s: float, rank: int, ending: Callable[[], None], order: int = 0) -> None:
+    def at(self, time_s: float, activity: Activity) -> None:
         if time_s <= self._now + INSTANT_S:
-            heappush(self._due, (rank, order, next(self._sequence), ending))
+            heappush(self._due, (activity.rank, activity.order, next(self._sequence), activity))
         else:
-            heappush(self._agenda, (time_s, rank, order, next(self._sequence), ending))
+            heappush(self._agenda, (time_s, activity.rank, activity.order, next(self._sequence), activity))
 
     def alarm(self, time_s: float, look: Callable[[], None]) -> None:
         """Look at the world once all else at that time is over. Alarms do not keep a run alive."""
@@ -61,18 +77,10 @@ class Clock(simpy.Environment):
 
     def drive(self, main: simpy.Process, wires: Wires) -> Generator[list[Any], list[Any], None]:
         """Run until `main` ends or through the deadline, yielding questions and taking their answers."""
-        queue, agenda, due, alarms, step = self._queue, self._agenda, self._due, self._alarms, self.step
+        queue, agenda, due, alarms = self._queue, self._agenda, self._due, self._alarms
         while True:
             until_s = self._now + INSTANT_S
-            while True:
-                while due and due[0][0] == ARRIVAL:
-                    heappop(due)[3]()
-                if queue and queue[0][0] <= until_s:
-                    step()
-                elif due:
-                    heappop(due)[3]()
-                else:
-                    break
+            self._play_instant(until_s)
             if self._questions:
                 questions, self._questions = self._questions, []
                 answers = yield [question for question, _ in questions]
@@ -80,13 +88,14 @@ class Clock(simpy.Environment):
                     event.succeed(answer)
                 continue
 
-            limit_s = min(agenda[0][0] if agenda else math.inf, queue[0][0] if queue else math.inf)
-            wires_s = wires.next_s()
-            self.next_event_s = min(limit_s, wires_s)
+            limit_s, wires_s = agenda[0][0] if agenda else math.inf, wires.next_s
+            if queue and queue[0][0] < limit_s:
+                limit_s = queue[0][0]
+            self.next_event_s = wires_s if wires_s < limit_s else limit_s
             if self.next_event_s > until_s:
                 while alarms and alarms[0][0] <= until_s:
                     heappop(alarms)[2]()
-                if self.deadline_s <= until_s or not main.is_alive:
+                if self.deadline_s <= until_s or main.triggered:
                     return
                 if self.next_event_s == math.inf:
                     raise self.deadlock()
@@ -96,12 +105,37 @@ class Clock(simpy.Environment):
                 limit_s = self.deadline_s
             if wires_s <= limit_s + INSTANT_S:
                 limit_s, arrivals = wires.advance(limit_s)
-                for order, ending in arrivals:
-                    heappush(due, (ARRIVAL, order, next(self._sequence), ending))
+                for message in arrivals:
+                    heappush(due, (ARRIVAL, message.order, next(self._sequence), message))
             if limit_s > until_s:
-                self._now = limit_s if limit_s == self.deadline_s else _without_drift(limit_s)
+                # Sums of decimals such as 0.1 drift in binary. Return to the decimal where only rounding parts them.
+                decimal_s = (limit_s * 1e9 + 0.5) // 1 / 1e9
+                is_decimal = abs(decimal_s - limit_s) <= limit_s * 4e-16 and limit_s != self.deadline_s
+                self._now = decimal_s if is_decimal else limit_s
             while agenda and agenda[0][0] <= self._now + INSTANT_S:
                 heappush(due, heappop(agenda)[1:])
+
+    def _play_instant(self, until_s: float) -> None:
+        queue, due = self._queue, self._due
+        while True:
+            if due and due[0][0] == ARRIVAL:
+                ending = [heappop(due)[3]]
+                while due and due[0][0] == ARRIVAL:
+                    ending.append(heappop(due)[3])
+            elif queue and queue[0][0] <= until_s:
+                self.step()
+                continue
+            elif due:
+                ending = [heappop(due)[3]]
+            else:
+                return
+            for activity in ending:
+                activity.end()
+                activity._ok, activity._value = True, activity.result
+            for activity in ending:
+                callbacks, activity.callbacks = activity.callbacks, None  # type: ignore[assignment]
+                for callback in callbacks:
+                    callback(activity)
 
     def deadlock(self, waits: Iterable[str] = ()) -> DeadlockError:
         lines = [*waits, *(describe() for describe in self.waits.values())]
@@ -116,9 +150,3 @@ def checked_delay(delay_s: float, source: str) -> float:
     if not 0 <= delay_s < math.inf:
         raise RunError(f"{source} works out to {delay_s} s, but it must be finite and not negative")
     return delay_s
-
-
-def _without_drift(time_s: float) -> float:
-    """Sums of decimals such as 0.1 drift in binary. Return to the decimal where only rounding parts them."""
-    decimal_s = round(time_s * 1e9) / 1e9
-    return decimal_s if abs(decimal_s - time_s) <= time_s * 4e-16 else time_s

@@ -49,7 +49,7 @@ class Fleet:
 
     @property
     def now_s(self) -> float:
-        return self.env.now
+        return self.env._now
 
     @property
     def time_left_s(self) -> float:

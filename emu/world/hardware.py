@@ -111,7 +111,7 @@ class Hardware:
 
         def stretch(epoch: int, start_s: float) -> float:
             uniform = streams.uniform(seed, "epoch time", f"{node}/{epoch}")
-            return float(_whiskers(curve, load.at(start_s)).draw(uniform))
+            return _whiskers(curve, load.at(start_s)).draw(uniform)
 
         return stretch
 
@@ -138,7 +138,8 @@ def _through(curve: Callable[[np.ndarray], np.ndarray], load: Signal) -> Signal:
 @lru_cache(maxsize=16)
 def _spread(table: TransferTable, seed: int, payload_bytes: float) -> tuple[Series, Series]:
     """A table's pace and latency, minute by minute. Each link enters them at a minute of its own."""
-    multiples = table.whiskers(payload_bytes).draw(streams.generator(seed, "transfer time").random(_MINUTES))
+    uniforms = streams.generator(seed, "transfer time").random(_MINUTES).tolist()
+    multiples = np.array(list(map(table.whiskers(payload_bytes).draw, uniforms)))
     times_s = 60.0 * np.arange(_MINUTES + 1)
     return Series(times_s, 1 / multiples), Series(times_s, table.latency_s * multiples)
 

@@ -17,23 +17,7 @@ class Spent(NamedTuple):
         return self.compute_j + self.radio_j + self.idle_j
 
 
-class Spell(NamedTuple):
-    """A device computing, from start to end."""
-
-    processor: Processor
-    start_s: float
-    end_s: float
-
-    def compute_j(self, time_s: float) -> float:
-        power = self.processor.power
-        return math.nan if power is None else power.integral(self.start_s, self._until(time_s))
-
-    def idle_saved_j(self, time_s: float) -> float:
-        idle_power = self.processor.idle_power
-        return 0.0 if idle_power is None else idle_power.integral(self.start_s, self._until(time_s))
-
-    def _until(self, time_s: float) -> float:
-        return max(min(time_s, self.end_s), self.start_s)
+Spell = tuple[Processor, float, float]  # a device computing, from start to end
 
 
 class Meter:
@@ -43,29 +27,38 @@ class Meter:
         self.has_energy = all(processor.power is not None for processor in processors)
         self.running: dict[int, Spell] = {}
         self._idle_powers = [processor.idle_power for processor in processors if processor.idle_power]
-        self._ended: list[Spell] = []
-        self._compute_j = self._idle_saved_j = 0.0
+        self._since_mark: list[Spell] = []
+        self._ended_j = self._marked_j = (0.0, 0.0)
 
-    def end(self, device: int) -> Spell:
+    def end(self, device: int, now_s: float) -> float:
+        """Close a device's spell, and return its energy."""
         spell = self.running.pop(device)
+        compute_j, idle_saved_j = _energy(spell, now_s)
+        self._ended_j = self._ended_j[0] + compute_j, self._ended_j[1] + idle_saved_j
         if self.has_energy:
-            self._ended.append(spell)
-        return spell
+            self._since_mark.append((spell[0], spell[1], now_s))
+        return compute_j
 
     def mark(self) -> None:
         """Promise to read no time before the present again."""
-        for spell in self._ended:
-            self._compute_j += spell.compute_j(math.inf)
-            self._idle_saved_j += spell.idle_saved_j(math.inf)
-        self._ended.clear()
+        self._marked_j = self._ended_j
+        self._since_mark.clear()
 
     def read(self, time_s: float, radio_j: float) -> Spent:
         """Energy up to a time between the last mark and the next event."""
         if not self.has_energy:
             return Spent(math.nan, math.nan, math.nan)
-        spells = [*self._ended, *self.running.values()]
-        compute_j = self._compute_j + sum(spell.compute_j(time_s) for spell in spells)
-        idle_j = sum(idle_power.integral(0.0, time_s) for idle_power in self._idle_powers)
-        if idle_j:
-            idle_j -= self._idle_saved_j + sum(spell.idle_saved_j(time_s) for spell in spells)
+        spells = [*self._since_mark, *self.running.values()]
+        parts = [_energy(spell, min(time_s, spell[2])) for spell in spells if spell[1] < time_s]
+        compute_j, idle_saved_j = map(sum, zip(self._marked_j, *parts, strict=True))
+        idle_j = sum(idle_power.integral(0.0, time_s) for idle_power in self._idle_powers) - idle_saved_j
         return Spent(compute_j, radio_j, max(idle_j, 0.0))
+
+
+def _energy(spell: Spell, until_s: float) -> tuple[float, float]:
+    """What the device has drawn so far, and what it would have drawn idle."""
+    processor, start_s, _ = spell
+    return (
+        math.nan if processor.power is None else processor.power.integral(start_s, until_s),
+        0.0 if processor.idle_power is None else processor.idle_power.integral(start_s, until_s),
+    )

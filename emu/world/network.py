@@ -1,13 +1,10 @@
 """Messages on the tree of devices, edges and the cloud."""
 
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from simpy.events import Event
-
 from emu.errors import RunError
-from emu.world.clock import ARRIVAL, INSTANT_S, Clock
+from emu.world.clock import INSTANT_S, Activity, Clock
 from emu.world.links import Channels, Link, Path
 from emu.world.log import TRANSMIT, Log
 
@@ -28,28 +25,22 @@ class Station:
         return self.name
 
 
-class Transfer(Event):
-    def __init__(
-        self, network: "Network", sender: Station, receiver: Station, size_bytes: float, value: Any
-    ) -> None:
-        super().__init__(network.clock)
-        self.network, self.sender, self.receiver = network, sender, receiver
-        self.size_bytes, self.content = size_bytes, value
-        self.start_s = network.clock.now
+class Transfer(Activity):
+    def __init__(self, network: "Network", sender: Station, receiver: Station, size_bytes: float, content: Any) -> None:
+        self.env, self.callbacks, self.result = network.clock, [], content
+        self.network, self.sender, self.receiver, self.size_bytes = network, sender, receiver, size_bytes
+        self.start_s = network.clock._now
         self.order = (receiver._rank << 32) + sender._rank
         self.energy_j = network.no_energy_j
 
-    def arrive(self) -> None:
+    def end(self) -> None:
         del self.network.in_flight[self]
-        self.record(self.size_bytes, completed=True)
-        self.succeed(self.content)
+        self.record(self.size_bytes, True)
 
     def record(self, moved_bytes: float, completed: bool) -> None:
-        self.network.ended_bytes += moved_bytes
-        ranks = self.sender._rank, self.receiver._rank
-        self.network.log.add(
-            (TRANSMIT, *ranks, self.start_s, self.env.now, moved_bytes, self.energy_j, completed)
-        )
+        network, sender, receiver = self.network, self.sender._rank, self.receiver._rank
+        network.ended_bytes += moved_bytes
+        network.log.add((TRANSMIT, sender, receiver, self.start_s, self.env._now, moved_bytes, self.energy_j, completed))
 
 
 class Network:
@@ -57,6 +48,7 @@ class Network:
         self.clock, self.log = clock, log
         self.no_energy_j = 0.0 if has_energy else math.nan
         self.ended_bytes = 0.0
+        self.next_s = math.inf
         self.in_flight: dict[Transfer, int | None] = {}
         self._flows: dict[int, Transfer] = {}
         self._paths: dict[tuple[Station, Station, float], Path] = {}
@@ -83,37 +75,33 @@ class Network:
             start_s += latency.at(transfer.start_s + INSTANT_S)
         if path.route is None:
             self.in_flight[transfer] = None
-            self.clock.at(start_s, ARRIVAL, transfer.arrive, transfer.order)
+            self.clock.at(start_s, transfer)
         else:
             assert self._engine is not None
             flow = self.in_flight[transfer] = self._engine.launch(path.route, float(size_bytes), start_s)
             self._flows[flow] = transfer
+            if start_s < self.next_s:
+                self.next_s = start_s
         return transfer
 
-    def next_s(self) -> float:
-        return self._engine.next_s if self._engine else math.inf
-
-    def advance(self, limit_s: float) -> tuple[float, list[tuple[int, Callable[[], None]]]]:
+    def advance(self, limit_s: float) -> tuple[float, list[Transfer]]:
         engine = self._engine
         assert engine is not None
         while True:
-            reached_s, arrived = engine.advance(limit_s)
+            reached_s, self.next_s, arrived = engine.advance(limit_s)
             if arrived:
                 break
-            if engine.next_s > limit_s + INSTANT_S:
+            if self.next_s > limit_s + INSTANT_S:
                 return limit_s, []
             if limit_s == math.inf and not engine.has_moved:
                 raise self.clock.deadlock(
                     f"{stuck.receiver} waits for a message from {stuck.sender}, whose links are never all up at once"
                     for stuck in self.in_flight
                 )
-        arrivals: list[tuple[int, Callable[[], None]]] = []
-        for flow in arrived:
-            transfer = self._flows.pop(flow)
-            if self._has_radios:
-                transfer.energy_j += engine.energy_j.item(flow)
-            arrivals.append((transfer.order, transfer.arrive))
-        return reached_s, arrivals
+        if self._has_radios:
+            for flow in arrived:
+                self._flows[flow].energy_j += engine.energy_j.item(flow)
+        return reached_s, list(map(self._flows.pop, arrived))
 
     def totals_at(self, time_s: float) -> tuple[float, float]:
         """Bytes through and radio energy, at a time between now and the next event."""

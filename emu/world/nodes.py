@@ -1,7 +1,6 @@
 """Devices, edges and the cloud, and what a protocol may have them do. Every action returns a SimPy event."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,10 +9,10 @@ from simpy.events import Event
 
 from emu.handles import Blank, Handle, Trained, weighted_mean
 from emu.scenario.task import Training
-from emu.world.clock import INSTANT_S, Clock, checked_delay
+from emu.world.clock import INSTANT_S, Activity, Clock, checked_delay
 from emu.world.links import INSTANT_LINK, Link
 from emu.world.log import AGGREGATE, COMPUTE, NO_PEER, Log
-from emu.world.meter import Meter, Spell
+from emu.world.meter import Meter
 from emu.world.network import Network, Station
 from emu.world.processor import Processor
 
@@ -40,14 +39,29 @@ class World:
     backlog: Backlog = field(default_factory=Backlog)
 
 
+class Work(Activity):
+    """A node's computation. `finish` tells from its start when it will end."""
+
+    start_s = end_s = 0.0
+
+    def __init__(self, node: "Node", result: Any, finish: Callable[[float], float]) -> None:
+        self.env, self.callbacks, self.result = node._world.clock, [], result
+        self.node, self.rank, self.finish = node, node._rank, finish
+
+    def end(self) -> None:
+        node = self.node
+        node._record(node._work.pop(0), True)
+        if node._work:
+            node._begin(node._work[0])
+
+
 class Node(Station):
     def __init__(self, world: World, name: str, index: int, rank: int, link: Link, lan: Link) -> None:
         super().__init__(name, rank, link, lan)
         self.index = index
         self._world = world
         self._mail: dict[Hashable, Event] = {}
-        self._work: deque[tuple[Event, Any, Callable[[float], float]]] = deque()
-        self._work_start_s = 0.0
+        self._work: list[Work] = []
 
     def send(self, peer: "Node", content: Any, size_bytes: float | None = None) -> Event:
         """Fires with `content` when it has arrived. The size is that of one model unless given."""
@@ -74,9 +88,10 @@ class Node(Station):
     def wait(self, delay_s: float) -> Event:
         """Fires after a delay, and after the messages that arrive at that instant."""
         clock = self._world.clock
-        event = Event(clock)
-        clock.at(clock.now + checked_delay(delay_s, f"the wait of {self}"), self._rank, event.succeed)
-        return event
+        pause = Activity(clock)
+        pause.rank = self._rank
+        clock.at(clock.now + checked_delay(delay_s, f"the wait of {self}"), pause)
+        return pause
 
     def _mailbox(self, sender: "Node", tag: Hashable) -> Event:
         """The event on which a post and its receive meet, whichever comes first."""
@@ -85,34 +100,25 @@ class Node(Station):
             letter = self._mail[sender, tag] = Event(self._world.clock)
         return letter
 
-    def _enqueue(self, result: Any, end_after: Callable[[float], float]) -> Event:
+    def _enqueue(self, result: Any, finish: Callable[[float], float]) -> Event:
         """A node computes one thing at a time, in the order of asking."""
-        event = Event(self._world.clock)
-        self._work.append((event, result, end_after))
+        work = Work(self, result, finish)
+        self._work.append(work)
         if len(self._work) == 1:
-            self._begin()
-        return event
+            self._begin(work)
+        return work
 
-    def _begin(self) -> float:
-        clock = self._world.clock
-        self._work_start_s = clock.now
-        end_s = self._work[0][2](self._work_start_s)
-        checked_delay(end_s - self._work_start_s, self.name)
-        clock.at(end_s, self._rank, self._end)
-        return end_s
-
-    def _end(self) -> None:
-        event, result, _ = self._work.popleft()
-        self._record(completed=True)
-        event.succeed(result)
-        if self._work:
-            self._begin()
+    def _begin(self, work: Work) -> None:
+        work.start_s = work.env._now
+        work.end_s = work.finish(work.start_s)
+        checked_delay(work.end_s - work.start_s, self.name)
+        work.env.at(work.end_s, work)
 
     def _cut(self) -> None:
-        if self._work and self._work_start_s < self._world.clock.now - INSTANT_S:
-            self._record(completed=False)
+        if self._work and self._work[0].start_s < self._world.clock.now - INSTANT_S:
+            self._record(self._work[0], False)
 
-    def _record(self, completed: bool) -> None:
+    def _record(self, work: Work, completed: bool) -> None:
         raise NotImplementedError
 
 
@@ -170,18 +176,15 @@ class Device(Node):
         epochs, batches = divmod(steps, self._batches)
         return epochs * self.samples + batches * self._world.training.batch_size
 
-    def _begin(self) -> float:
-        end_s = super()._begin()
-        self._world.meter.running[self.index] = Spell(self._processor, self._work_start_s, end_s)
-        return end_s
+    def _begin(self, work: Work) -> None:
+        Node._begin(self, work)
+        self._world.meter.running[self.index] = self._processor, work.start_s, work.end_s
 
-    def _record(self, completed: bool) -> None:
-        world = self._world
-        now_s = world.clock.now
-        spell = world.meter.end(self.index) if completed else world.meter.running[self.index]
-        energy_j = spell.compute_j(now_s)
+    def _record(self, work: Work, completed: bool) -> None:
+        now_s = work.env._now
+        energy_j = self._world.meter.end(self.index, now_s)
         self.energy_j += energy_j
-        world.log.add((COMPUTE, self._rank, NO_PEER, spell.start_s, now_s, 0.0, energy_j, completed))
+        self._world.log.add((COMPUTE, self._rank, NO_PEER, work.start_s, now_s, 0.0, energy_j, completed))
 
 
 class Server(Node):
@@ -206,10 +209,9 @@ class Server(Node):
         """Fires with the weighted mean, or with `otherwise` if no model has any weight."""
         return self.aggregate(weighted_mean(models, weights) or otherwise)
 
-    def _record(self, completed: bool) -> None:
-        world = self._world
-        times_s = self._work_start_s, world.clock.now
-        world.log.add((AGGREGATE, self._rank, NO_PEER, *times_s, 0.0, world.network.no_energy_j, completed))
+    def _record(self, work: Work, completed: bool) -> None:
+        energy_j = self._world.network.no_energy_j
+        self._world.log.add((AGGREGATE, self._rank, NO_PEER, work.start_s, work.env.now, 0.0, energy_j, completed))
 
 
 class Edge(Server):

@@ -3,6 +3,7 @@
 import gzip
 import zipfile
 import zlib
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -30,10 +31,11 @@ def read(settings: Data) -> tuple[Arrays, list[Path]]:
 
 def _digits() -> Arrays:
     """scikit-learn's 8x8 digits, with every fifth image of each label kept for testing."""
-    from sklearn.datasets import load_digits
-
-    pixels, y = load_digits(return_X_y=True)
-    x = pixels.reshape(-1, 1, 8, 8) / 16
+    # `load_digits` reads this same file, but importing it takes longer than a small study.
+    package = find_spec("sklearn")
+    assert package is not None and package.origin is not None
+    rows = np.loadtxt(Path(package.origin).parent / "datasets/data/digits.csv.gz", delimiter=",")
+    x, y = rows[:, :-1].reshape(-1, 1, 8, 8) / 16, rows[:, -1].astype(int)
     is_test = np.zeros(len(y), bool)
     is_test[np.argsort(y, kind="stable")[::5]] = True
     return {"x_train": x[~is_test], "y_train": y[~is_test], "x_test": x[is_test], "y_test": y[is_test]}

@@ -40,7 +40,6 @@ class Engine:
         self._add_slots(_FIRST_SIZE)
         self._launch = bound_to(timeline.launch, self._state, 0, 0, 0.0, 0.0)
         self._advance = bound_to(timeline.advance, self._state, 0.0, 0.0, False)
-        self.next_s = math.inf
 
     def add_route(self, weights: dict[int, float], radios: Sequence[int]) -> int:
         if self._routes == len(self._state.routes):
@@ -61,16 +60,14 @@ class Engine:
             self._add_slots(len(self._state.flows))
         flow = self._spare.pop()
         self._launch(self._state, flow, route, size_bytes, start_s)
-        if start_s < self.next_s:
-            self.next_s = start_s
         return flow
 
-    def advance(self, limit_s: float) -> tuple[float, list[int]]:
-        """Run until flows arrive, at `limit_s` at the latest. Their numbers stay valid until the next launch."""
-        reached_s, self.next_s, arrivals = self._advance(self._state, limit_s, self._instant_s, False)
+    def advance(self, limit_s: float) -> tuple[float, float, list[int]]:
+        """As `timeline.advance`. The numbers of the arrived flows stay valid until the next launch."""
+        reached_s, next_s, arrivals = self._advance(self._state, limit_s, self._instant_s, False)
         arrived = self._arrived[:arrivals].tolist()
         self._spare += arrived
-        return reached_s, arrived
+        return reached_s, next_s, arrived
 
     def cut(self, now_s: float) -> None:
         self._advance(self._state, now_s, self._instant_s, True)
