@@ -15,18 +15,20 @@ from benchmarks.scale import fleet
 from benchmarks.workloads import MAIN
 
 EMU = [sys.executable, "-m", "emu"]
-# The command itself, which stops as soon as its first block of training is ready to enter the kernels.
+# The command itself, stopped when a worker enters the compiled kernels with its first block of training.
 FIRST_STEP = """
-import os, sys, time
-from emu import cli
+import os, time
+from emu import cli, jit
 
-def stop_at_first_step(frame, event, _):
-    if event == "c_call" and frame.f_code.co_name == "_call" and "run_jobs" in vars(frame.f_locals.get("own", cli)):
-        print(time.time(), flush=True)
-        os._exit(0)
+def stop(*_):
+    print(time.time(), flush=True)
+    os._exit(0)
 
-import threading
-threading.setprofile(stop_at_first_step)
+def load_then_stop(function, *arguments, load=jit.bound_to):
+    loaded = load(function, *arguments)
+    return stop if "run_jobs" in function.__name__ else loaded
+
+jit.bound_to = load_then_stop
 cli.main()
 """
 
@@ -45,7 +47,7 @@ def first_step_s(scenario, folder):
     done = subprocess.run(
         [sys.executable, "-c", FIRST_STEP, "run", scenario], cwd=folder, capture_output=True, check=True
     )
-    return float(done.stdout) - started_s
+    return float(done.stdout.split()[0]) - started_s
 
 
 def commands():

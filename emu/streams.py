@@ -14,6 +14,6 @@ def generator(seed: int, purpose: str, node: str | int = "") -> np.random.Genera
     return np.random.default_rng(key(seed, purpose, node))
 
 
-def uniform(seed: int, purpose: str, node: str | int = "") -> float:
-    """One draw from [0, 1), at a twentieth of the cost of a generator."""
-    return (key(seed, purpose, node) >> 10) / 2**53
+def uniform(stream_key: int, index: int = 0) -> float:
+    """A stream's draw of this index from [0, 1), at a twentieth of the cost of a generator."""
+    return (int.from_bytes(blake2b(b"%d/%d" % (stream_key, index), digest_size=7).digest()) >> 3) / 2**53

@@ -13,6 +13,7 @@ from emu.errors import RunError
 from emu.handles import Handle
 from emu.scenario.schema import Budget
 from emu.world.clock import Process
+from emu.world.gathering import Gathering
 from emu.world.nodes import Device, Edge, Server, World
 
 
@@ -72,22 +73,7 @@ class Fleet:
 
     def gather(self, tasks: Iterable[Process | Event]) -> Event:
         """Run generators and wait for events side by side. Fires with their results, in order."""
-        events = [task if isinstance(task, Event) else self.env.process(task) for task in tasks]
-        gathered = Event(self.env)
-        left = len(events)
-
-        def count_down(event: Event) -> None:
-            nonlocal left
-            left -= event.ok  # a failure stays undefused, and so stops the run with its own error
-            if left == 0:
-                gathered.succeed([done.value for done in events])
-
-        for event in events:
-            if event.processed:
-                count_down(event)
-            else:
-                event.callbacks.append(count_down)
-        return gathered if events else gathered.succeed([])
+        return Gathering(self.env, tasks)
 
     def evaluate(self, model: Handle) -> Event:
         """Fires with the model's `Score` on the test set, at no cost in simulated time."""

@@ -103,17 +103,12 @@ class Hardware:
             return Replay(series, traced.offset)
         is_shared = self._users[traced.trace] > 1
         return Replay(
-            series, series.period_s * streams.uniform(self._seed, "offset", node) if is_shared else 0.0
+            series, series.period_s * streams.uniform(streams.key(self._seed, "offset", node)) if is_shared else 0.0
         )
 
     def _sampled_stretch(self, curve: LoadCurve, load: Signal, node: str) -> Callable[[int, float], float]:
-        seed = self._seed
-
-        def stretch(epoch: int, start_s: float) -> float:
-            uniform = streams.uniform(seed, "epoch time", f"{node}/{epoch}")
-            return _whiskers(curve, load.at(start_s)).draw(uniform)
-
-        return stretch
+        key = streams.key(self._seed, "epoch time", node)
+        return lambda epoch, start_s: _whiskers(curve, load.at(start_s)).draw(streams.uniform(key, epoch))
 
 
 _whiskers = lru_cache(maxsize=1024)(LoadCurve.whiskers)

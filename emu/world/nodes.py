@@ -111,7 +111,8 @@ class Node(Station):
     def _begin(self, work: Work) -> None:
         work.start_s = work.env._now
         work.end_s = work.finish(work.start_s)
-        checked_delay(work.end_s - work.start_s, self.name)
+        if not work.end_s < math.inf:
+            checked_delay(work.end_s, f"the work of {self}")
         work.env.at(work.end_s, work)
 
     def _cut(self) -> None:
