@@ -21,7 +21,7 @@ import os, time
 from emu import cli, jit
 
 def stop(*_):
-    print(time.time(), flush=True)
+    os.write(1, b"%f " % time.time())
     os._exit(0)
 
 def load_then_stop(function, *arguments, load=jit.bound_to):
@@ -61,9 +61,7 @@ def commands():
         row("`emu --help`", against(seconds([*EMU, "--help"], folder), 0.5, "", True))
         ours_s = statistics.median(first_step_s("w1.yaml", folder) for _ in range(5))
         row("`emu run` on W1, to the first training step", against(ours_s, 3.5, "", True))
-        pfl_s = statistics.median(
-            run_peer("pfl", replace(MAIN["W1"], rounds=0))["startup_s"] for _ in range(3)
-        )
+        pfl_s = statistics.median(run_peer("pfl", replace(MAIN["W1"], rounds=0))["startup_s"] for _ in range(3))
         row("pfl on W1, to its first forward pass", f"{pfl_s:.3g}")
         for name, command in {
             "`emu check demo`": [*EMU, "check", "demo"],

@@ -17,7 +17,9 @@ def timed(scenario, to_disk=False, **options):
         run_s = time.perf_counter() - started_s
         peak_gb = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
         kinds = results.events.query("completed").kind.value_counts().to_dict()
-        return {"run_s": run_s, "peak_gb": peak_gb, "accuracy": results.summary.accuracy[0], "kinds": kinds}
+        last = results.summary.iloc[0]
+        score = {"accuracy": last.accuracy, "loss": last.loss, "first_loss": results.metrics.loss[0]}
+        return {"run_s": run_s, "peak_gb": peak_gb, "kinds": kinds, **score}
 
 
 if __name__ == "__main__":

@@ -15,9 +15,7 @@ from benchmarks.workloads import ROOT, SCRATCH
 
 def start(module, *arguments, **environment):
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    return subprocess.Popen(
-        command, cwd=ROOT, env=os.environ | environment, stdout=subprocess.PIPE, text=True
-    )
+    return subprocess.Popen(command, cwd=ROOT, env=os.environ | environment, stdout=subprocess.PIPE, text=True)
 
 
 def result_of(process):

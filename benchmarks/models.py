@@ -66,9 +66,7 @@ def padded_cnn():
 
 
 def batch_norm_cnn():
-    return nn.Sequential(
-        nn.Conv2d(1, 8, 5), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), *mlp(8 * 12 * 12, 10)
-    )
+    return nn.Sequential(nn.Conv2d(1, 8, 5), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2), *mlp(8 * 12 * 12, 10))
 
 
 class Residual(nn.Module):

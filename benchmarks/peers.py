@@ -30,12 +30,14 @@ def sgd(workload, parameters, lr=LR):
     return torch.optim.SGD(parameters, lr, workload.momentum, weight_decay=workload.weight_decay)
 
 
-def accuracy(workload, model):
+def score(workload, model):
     x, y = load(workload, "test")
     with torch.no_grad():
-        return (
-            (torch.cat([model.eval()(batch).argmax(1) for batch in x.split(500)]) == y).double().mean().item()
-        )
+        outputs = torch.cat([model.eval()(batch) for batch in x.split(500)])
+    return {
+        "accuracy": (outputs.argmax(1) == y).double().mean().item(),
+        "loss": F.cross_entropy(outputs, y).item(),
+    }
 
 
 def loop(workload, model, shards, end_round):
@@ -50,9 +52,7 @@ def loop(workload, model, shards, end_round):
         for x, y in own:
             torch._foreach_copy_(tensors, start)
             optimizer = sgd(workload, model.parameters())
-            for inputs, labels in zip(
-                x.split(workload.batch_size), y.split(workload.batch_size), strict=True
-            ):
+            for inputs, labels in zip(x.split(workload.batch_size), y.split(workload.batch_size), strict=True):
                 optimizer.zero_grad()
                 F.cross_entropy(model(inputs), labels).backward()
                 optimizer.step()
@@ -109,11 +109,7 @@ def main(peer, workload_json, split_file):
     {"loop": loop, "pfl": pfl}[peer](workload, model, shards, lambda: ends_s.append(time.perf_counter()))
     if distributed.get_rank() == 0:
         round_s = (ends_s[-1] - ends_s[0]) / max(workload.rounds, 1)
-        print(
-            json.dumps(
-                {"round_s": round_s, "accuracy": accuracy(workload, model), "first_step_s": steps_s[0]}
-            )
-        )
+        print(json.dumps({"round_s": round_s, **score(workload, model), "first_step_s": steps_s[0]}))
     distributed.destroy_process_group()
 
 

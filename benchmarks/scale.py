@@ -68,9 +68,7 @@ def scale():
         f"{many['run_s']:.1f}",
     )
     for scheduler in (FLAT, {"kind": "async-dsgd"}):
-        scenarios = (
-            Workload("small", 200, 10, 1, samples=6000).scenario(rounds, scheduler) for rounds in (50, 500)
-        )
+        scenarios = (Workload("small", 200, 10, 1, samples=6000).scenario(rounds, scheduler) for rounds in (50, 500))
         early, late = (run_emu(scenario, to_disk=True)[0] for scenario in scenarios)
         growth = against(100 * (late["peak_gb"] / early["peak_gb"] - 1), 10, "%", True)
         row(

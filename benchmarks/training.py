@@ -4,21 +4,23 @@ from benchmarks.harness import against, row, run_emu, run_peer, table
 from benchmarks.workloads import MAIN, WIDE
 
 TARGETS = {"W1": (3, 2.5), "W2": (10, 5), "W3": (3, 2.2), "W4": (1.5, 1.3)}
-ACCURACY_TOLERANCE = 0.03  # the batch orders differ
 
 
 def emu_round(workload):
     """The whole of a long `emu.run` less the whole of a one-round one, after a first call that loads the code."""
-    _, short, long = run_emu(
-        workload.scenario(1), workload.scenario(1), workload.scenario(workload.rounds + 1)
+    _, short, long = run_emu(workload.scenario(1), workload.scenario(1), workload.scenario(workload.rounds + 1))
+    return long | {"round_s": (long["run_s"] - short["run_s"]) / workload.rounds}
+
+
+def scores(ours, *peers):
+    """Batch orders differ, so allow a little. The fall in loss tells runs apart even while accuracy is at chance."""
+    fall = ours["first_loss"] - ours["loss"]
+    is_alike = all(
+        abs(peer["accuracy"] - ours["accuracy"]) <= 0.03 and abs(peer["loss"] - ours["loss"]) <= 0.1 * fall
+        for peer in peers
     )
-    return {"round_s": (long["run_s"] - short["run_s"]) / workload.rounds, "accuracy": long["accuracy"]}
-
-
-def accuracies(*results):
-    values = [result["accuracy"] for result in results]
-    verdict = "" if max(values) - min(values) <= ACCURACY_TOLERANCE else " UNEQUAL"
-    return " / ".join(f"{100 * value:.1f}" for value in values) + verdict
+    shown = " / ".join(f"{100 * result['accuracy']:.1f}, {result['loss']:.3f}" for result in (ours, *peers))
+    return shown + ("" if is_alike else " UNEQUAL")
 
 
 def main_workloads():
@@ -30,19 +32,18 @@ def main_workloads():
         "Loop",
         "Against pfl (target)",
         "Against the loop (target)",
-        "Accuracy (%)",
+        "Accuracy (%), loss",
     )
     for name, workload in MAIN.items():
         results = ours, *peers = emu_round(workload), run_peer("pfl", workload), run_peer("loop", workload)
         ratios = [
-            against(peer["round_s"] / ours["round_s"], goal)
-            for peer, goal in zip(peers, TARGETS[name], strict=True)
+            against(peer["round_s"] / ours["round_s"], goal) for peer, goal in zip(peers, TARGETS[name], strict=True)
         ]
-        row(name, *(f"{result['round_s']:.3g}" for result in results), *ratios, accuracies(*results))
+        row(name, *(f"{result['round_s']:.3g}" for result in results), *ratios, scores(*results))
 
 
 def other_workloads():
-    table("Other models, seconds a round", "", "emu", "Loop", "Ratio", "Accuracy (%)")
+    table("Other models, seconds a round", "", "emu", "Loop", "Ratio", "Accuracy (%), loss")
     for name, workload in WIDE.items():
         ours, loop = emu_round(workload), run_peer("loop", workload)
         times_s = ours["round_s"], loop["round_s"]
@@ -50,5 +51,5 @@ def other_workloads():
             name,
             *(f"{time_s:.3g}" for time_s in times_s),
             f"{times_s[1] / times_s[0]:.2g}x",
-            accuracies(ours, loop),
+            scores(ours, loop),
         )

@@ -27,38 +27,33 @@ class Workload:
     weight_decay: float = 0.0
     partition: str = "iid"
 
-    def scenario(self, rounds, scheduler=None):
+    def scenario(self, rounds, scheduler=None, link="20 Mbit/s"):
         return {
             "budget": {"rounds": rounds},
             "evaluate": {"every": f"{rounds} rounds"},
             "data": {"path": str(data_file(self.data, self.samples)), "partition": self.partition},
             "model": {"factory": f"{Path(__file__).with_name('models.py')}:{self.model}"},
-            "training": {"lr": LR}
-            | {key: getattr(self, key) for key in ("batch_size", "momentum", "weight_decay")},
+            "training": {"lr": LR} | {key: getattr(self, key) for key in ("batch_size", "momentum", "weight_decay")},
             "devices": [
                 {
                     "count": len(part),
                     "compute": {"epoch": f"{epoch_s} s", "power": "4 W"},
-                    "link": "20 Mbit/s",
+                    "link": link,
                 }
-                for part, epoch_s in zip(
-                    np.array_split(range(self.devices), 5), (3, 3.7, 4.9, 6.1, 8.3), strict=True
-                )
+                for part, epoch_s in zip(np.array_split(range(self.devices), 5), (3, 3.7, 4.9, 6.1, 8.3), strict=True)
             ],
             "schedulers": {"timed": scheduler or {"kind": "vanilla-fl", "local_epochs": 1}},
         }
 
 
 MAIN = {
-    "W1": Workload("CNN", 50, 32, rounds=3),
-    "W2": Workload("small", 1000, 10, rounds=15),
+    "W1": Workload("CNN", 50, 32, rounds=9),
+    "W2": Workload("small", 1000, 10, rounds=30),
     "W3": Workload("two_nn", 100, 10, rounds=6),
     "W4": Workload("cifar_cnn", 50, 32, rounds=2, data="cifar10", samples=50_000),
 }
 WIDE = {
-    "784-77-45-10 with tanh, batch 7, unequal shards": Workload(
-        "odd_widths", 60, 7, 4, partition="dirichlet"
-    ),
+    "784-77-45-10 with tanh, batch 7, unequal shards": Workload("odd_widths", 60, 7, 4, partition="dirichlet"),
     "784-32-10, batch 1": Workload("small", 40, 1, 3, samples=12_000),
     "784-1024-512-10, batch 128": Workload("wide", 20, 128, 2),
     "2NN with momentum and weight decay": Workload("two_nn", 100, 10, 2, momentum=0.9, weight_decay=1e-4),
@@ -98,9 +93,7 @@ def _cifar10():
         for member in archive:
             if member.name.endswith(".jpg"):
                 part, label = Path(member.name).parts[-3:-1]
-                found[part].append(
-                    (np.asarray(Image.open(archive.extractfile(member))).transpose(2, 0, 1), label)
-                )
+                found[part].append((np.asarray(Image.open(archive.extractfile(member))).transpose(2, 0, 1), label))
     arrays = {}
     for part, pairs in found.items():
         images, labels = zip(*pairs, strict=True)

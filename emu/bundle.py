@@ -13,6 +13,4 @@ def scenarios() -> dict[str, Path]:
 
 
 def traces() -> dict[str, Path]:
-    return {
-        path.relative_to(TRACES).with_suffix("").as_posix(): path for path in sorted(TRACES.rglob("*.csv"))
-    }
+    return {path.relative_to(TRACES).with_suffix("").as_posix(): path for path in sorted(TRACES.rglob("*.csv"))}

@@ -23,9 +23,7 @@ def write(name, text):
 
 
 def series(name, header, rows):
-    return {
-        "trace": write(name, "\n".join([f"time (s),{header}", *(f"{time},{value}" for time, value in rows)]))
-    }
+    return {"trace": write(name, "\n".join([f"time (s),{header}", *(f"{time},{value}" for time, value in rows)]))}
 
 
 def factory(source, name="net.py"):

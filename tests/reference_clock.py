@@ -135,9 +135,7 @@ class World:
         self.now += step
 
     def devices(self, parent=None):
-        return [
-            name for name, node in self.nodes.items() if "speed" in node and parent in (None, node["parent"])
-        ]
+        return [name for name, node in self.nodes.items() if "speed" in node and parent in (None, node["parent"])]
 
 
 def ended(*activities):
@@ -173,9 +171,7 @@ def vanilla_hfl(world, samples):
         yield ended(world.send(edge, "cloud"))
 
     while True:
-        yield side_by_side(
-            world, [part(edge) for edge in world.nodes if "edge" in edge and world.devices(edge)]
-        )
+        yield side_by_side(world, [part(edge) for edge in world.nodes if "edge" in edge and world.devices(edge)])
         yield ended(world.work("cloud", "aggregate", world.nodes["cloud"]["aggregate"]))
         world.rounds += 1
 

@@ -112,9 +112,7 @@ def test_work_is_in_samples_and_timed_as_scales_it(scenario):
 
 
 def test_a_list_of_durations_follows_the_work(scenario):
-    typed = scenario(
-        {"kind": "dsgd", "local_steps": 8}, devices=[device(["3 s", "6 s"])], budget={"rounds": 4}
-    )
+    typed = scenario({"kind": "dsgd", "local_steps": 8}, devices=[device(["3 s", "6 s"])], budget={"rounds": 4})
     assert timed(typed).events.end_s.tolist() == pytest.approx([2, 5, 9, 11])  # an epoch is 12 steps
 
 
@@ -126,18 +124,14 @@ def test_a_device_computes_one_thing_at_a_time(scenario):
 
 
 def test_no_device_begins_a_dsgd_step_beyond_a_budget_of_rounds(scenario):
-    typed = scenario(
-        {"kind": "dsgd", "graph": "path"}, devices=[device(count=5), device("9 s")], budget={"rounds": 3}
-    )
+    typed = scenario({"kind": "dsgd", "graph": "path"}, devices=[device(count=5), device("9 s")], budget={"rounds": 3})
     events = timed(typed).events
     assert events.completed.all()
     assert events.query("kind == 'compute'").node.value_counts().tolist() == [3] * 6
 
 
 def test_a_ring_crosses_between_edges_as_seldom_as_it_can(scenario):
-    typed = scenario(
-        {"kind": "dsgd"}, devices=[device(count=12)], edges=[{"count": 3, "link": {"latency": "1 s"}}]
-    )
+    typed = scenario({"kind": "dsgd"}, devices=[device(count=12)], edges=[{"count": 3, "link": {"latency": "1 s"}}])
     messages = timed(typed).events.query("kind == 'transmit'")
     assert messages.end_s.value_counts().to_dict() == {0: 18, 2: 6}
 
@@ -157,9 +151,7 @@ def test_nodes_that_share_a_file_start_apart_unless_told(scenario):
 
     def ends(speed):
         return (
-            timed(scenario(devices=[{"count": 4, "compute": {"speed": speed}}]))
-            .events.query("kind == 'compute'")
-            .end_s
+            timed(scenario(devices=[{"count": 4, "compute": {"speed": speed}}])).events.query("kind == 'compute'").end_s
         )
 
     assert ends(trace).nunique() == 4
@@ -168,9 +160,7 @@ def test_nodes_that_share_a_file_start_apart_unless_told(scenario):
 
 def test_the_past_does_not_depend_on_a_traces_future(scenario):
     def events(later):
-        link = {
-            "bandwidth": series("link.csv", "bandwidth (MB/s)", [(0, 1), (25, 2), (50, later), (75, later)])
-        }
+        link = {"bandwidth": series("link.csv", "bandwidth (MB/s)", [(0, 1), (25, 2), (50, later), (75, later)])}
         sampled = {"kind": "vanilla-fl", "local_epochs": 1, "devices_per_round": 2}
         typed = scenario(sampled, devices=[device(count=5)], cloud={"link": link}, budget={"time": "90 s"})
         return timed(typed).events
@@ -189,9 +179,7 @@ def test_every_scheduler_meets_the_same_draws(scenario):
     work = timed(scenario(schedulers=schedulers, devices=devices, budget={"rounds": 5})).events.query(
         "kind == 'compute'"
     )
-    epochs_s = (
-        (work.end_s - work.start_s).groupby([work.scheduler, work.node]).apply(lambda own: list(own[:5]))
-    )
+    epochs_s = (work.end_s - work.start_s).groupby([work.scheduler, work.node]).apply(lambda own: list(own[:5]))
     assert np.array(epochs_s["flat"].tolist()) == pytest.approx(np.array(epochs_s["gossip"].tolist()))
     assert len(set(np.ravel(epochs_s["flat"].tolist()))) == 15
 
@@ -208,9 +196,7 @@ def test_a_deadlock_names_who_waits_for_what(scenario):
         yield fleet.gather([one.receive(other, "model"), other.receive(one, "model")])
 
     for budget in ({"rounds": 1}, {"time": "5 s"}):
-        with pytest.raises(
-            DeadlockError, match=r"device-0 waits for message 'model' from device-1; device-1 waits"
-        ):
+        with pytest.raises(DeadlockError, match=r"device-0 waits for message 'model' from device-1; device-1 waits"):
             run_protocol(scenario(budget=budget), both_listen)
 
 

@@ -100,9 +100,7 @@ def test_every_event_equals_a_second_implementation(seed, kind, scenario):
     expected = expected.astype(dict.fromkeys(["start_s", "end_s", "bytes", "energy_j"], float))
 
     results = emu.run(typed, timing_only=True)
-    pd.testing.assert_frame_equal(
-        in_order(results.events), in_order(expected), check_dtype=False, rtol=0, atol=1e-8
-    )
+    pd.testing.assert_frame_equal(in_order(results.events), in_order(expected), check_dtype=False, rtol=0, atol=1e-8)
     summary = results.summary.iloc[0]
     assert summary.rounds == world.rounds
     assert summary.idle_energy_j == pytest.approx(float(world.idle_energy), abs=1e-8)
@@ -125,9 +123,7 @@ class TestInvariants:
         nodes, typed = random_world(seed, kind, scenario)
         messages = emu.run(typed, timing_only=True).events.query("kind == 'transmit'")
         world = reference_clock.World(nodes, PAYLOAD)
-        paths = [
-            world.send(node, peer).capacities for node, peer in zip(messages.node, messages.peer, strict=True)
-        ]
+        paths = [world.send(node, peer).capacities for node, peer in zip(messages.node, messages.peer, strict=True)]
         for link, rows in world.capacity.items():
             load = messages.bytes * [path.count(link) for path in paths]
             offered = np.cumsum([0, *(float(reference_clock.value(rows, second)) for second in range(30))])
@@ -155,9 +151,7 @@ class TestInvariants:
 
     def test_an_energy_budget_ends_the_run_at_the_moment_it_is_spent(self, seed, kind, scenario):
         typed = random_world(seed, kind, scenario)[1]
-        spent_j = float(
-            emu.run(typed | {"budget": {"time": "11.37 s"}}, timing_only=True).summary.energy_j[0]
-        )
+        spent_j = float(emu.run(typed | {"budget": {"time": "11.37 s"}}, timing_only=True).summary.energy_j[0])
         summary = emu.run(typed | {"budget": {"energy": f"{spent_j!r} J"}}, timing_only=True).summary
         assert summary.time_s[0] == pytest.approx(11.37, abs=1e-8)
         assert summary.energy_j[0] == pytest.approx(spent_j, abs=1e-7)

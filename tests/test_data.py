@@ -126,9 +126,7 @@ def mirror(monkeypatch):
     folder.mkdir(parents=True)
     for name in hashes:
         shape = (2, 4, 4) if "images" in name else (2,)
-        content = (
-            bytes([0, 0, 8, len(shape)]) + np.array(shape, ">u4").tobytes() + bytes(range(np.prod(shape)))
-        )
+        content = bytes([0, 0, 8, len(shape)]) + np.array(shape, ">u4").tobytes() + bytes(range(np.prod(shape)))
         (folder / name).write_bytes(gzip.compress(content))
     own = {name: "md5:" + hashlib.md5((folder / name).read_bytes()).hexdigest() for name in hashes}
     monkeypatch.setitem(downloads.SOURCES, "mnist", (url, own))

@@ -133,9 +133,7 @@ class PlainFleet:
         return sum(weight * model for weight, model in zip(weights, models, strict=True)) / sum(weights)
 
     def fedavg(self, model, devices, epochs):
-        return self.mean(
-            [self.train(device, model, epochs) for device in devices], [[device] for device in devices]
-        )
+        return self.mean([self.train(device, model, epochs) for device in devices], [[device] for device in devices])
 
 
 def plain_flat(fleet):
@@ -168,9 +166,7 @@ def plain_gossip(fleet, turns):
 
 
 @pytest.mark.parametrize("executor", EXECUTORS)
-@pytest.mark.parametrize(
-    "optimizer", [{}, {"momentum": 0.9, "weight_decay": 0.01}], ids=["plain", "momentum"]
-)
+@pytest.mark.parametrize("optimizer", [{}, {"momentum": 0.9, "weight_decay": 0.01}], ids=["plain", "momentum"])
 @pytest.mark.parametrize("kind", ["vanilla-fl", "vanilla-hfl", "dsgd", "async-dsgd"])
 def test_every_executor_equals_a_plain_loop_on_unequal_shards(scenario, tiny, kind, optimizer, executor):
     settings = {
@@ -204,9 +200,7 @@ def test_one_edge_round_equals_flat_fedavg_under_any_grouping(scenario):
         "two": {"kind": "vanilla-hfl", "local_epochs": 2, "edge_rounds": 1},
     }
     devices = [{"count": 7, "compute": {"epoch": "1 s"}}]
-    results = emu.run(
-        scenario(schedulers=schedulers, devices=devices, edges=[{"count": 3}], budget={"rounds": 3})
-    )
+    results = emu.run(scenario(schedulers=schedulers, devices=devices, edges=[{"count": 3}], budget={"rounds": 3}))
     torch.testing.assert_close(results.state("flat", 0), results.state("two", 0))
 
 
@@ -219,9 +213,7 @@ def test_a_round_with_no_weight_leaves_the_model_and_is_recorded_as_empty(scenar
 
     devices = [{"count": 2, "compute": {"epoch": "1 s"}}]
     typed = quadratic(scenario, None, [1], [5], 0.5, devices=devices, budget={"rounds": 3})
-    results = run_protocol(
-        typed, lambda fleet: flat_rounds(fleet, OnlyTheEmptyOneThenNobody(), 1), timing_only=False
-    )
+    results = run_protocol(typed, lambda fleet: flat_rounds(fleet, OnlyTheEmptyOneThenNobody(), 1), timing_only=False)
     assert results.summary[["rounds", "empty_rounds"]].values.tolist() == [[3, 2]]
     assert results.model("it", 0).weight.item() == pytest.approx(2.5)
 

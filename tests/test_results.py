@@ -14,18 +14,14 @@ from emu.runner.run import Run
 from tests.helpers import command, write
 
 TABLES = ("summary", "metrics", "events")
-FOUR = {
-    kind: {"kind": kind, "local_epochs": 1} for kind in ("vanilla-fl", "vanilla-hfl", "dsgd", "async-dsgd")
-}
+FOUR = {kind: {"kind": kind, "local_epochs": 1} for kind in ("vanilla-fl", "vanilla-hfl", "dsgd", "async-dsgd")}
 
 
 @pytest.fixture
 def study(scenario):
     devices = [{"count": 4, "compute": {"trace": "hwamei/pi-mnist", "load": "30 %"}, "link": "9 MB/s"}]
     edges = [{"count": 2, "link": {"trace": "hwamei/alibaba-usa"}}]
-    return scenario(
-        schedulers=FOUR, devices=devices, edges=edges, seeds=2, payload=None, budget={"time": "30 s"}
-    )
+    return scenario(schedulers=FOUR, devices=devices, edges=edges, seeds=2, payload=None, budget={"time": "30 s"})
 
 
 def assert_same(one, other):
@@ -37,9 +33,7 @@ def test_the_tables_have_their_columns(study):
     results = emu.run(study)
     key = ["scheduler", "seed", "budget_s"]
     assert {*key, "time_s", "rounds", "accuracy", "loss", "energy_j", "bytes_sent"} <= set(results.summary)
-    assert {*key, "time_s", "round", "accuracy", "loss", "energy_j", "bytes_sent", "consensus"} <= set(
-        results.metrics
-    )
+    assert {*key, "time_s", "round", "accuracy", "loss", "energy_j", "bytes_sent", "consensus"} <= set(results.metrics)
     assert list(results.events) == [
         *key,
         "kind",
@@ -60,9 +54,7 @@ def test_a_folder_loads_as_what_was_returned_and_its_scenario_runs_again(study):
     in_memory, returned = emu.run(study), emu.run(study, out="out")
     for other in (returned, emu.load("out"), emu.run("out/scenario.yaml")):
         assert_same(in_memory, other)
-        torch.testing.assert_close(
-            other.model("dsgd", 1).state_dict(), in_memory.state("dsgd", 1), rtol=0, atol=0
-        )
+        torch.testing.assert_close(other.model("dsgd", 1).state_dict(), in_memory.state("dsgd", 1), rtol=0, atol=0)
     assert Path("out/accuracy.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -184,10 +176,7 @@ def test_the_demo_prints_a_comparison(capsys):
     results = emu.load("results/demo")
     assert (results.summary.accuracy > 0.6).all()
     for run in results.summary.itertuples():
-        assert any(
-            f" {run.scheduler} " in line and f"{100 * run.accuracy:.1f}" in line
-            for line in output.splitlines()
-        )
+        assert any(f" {run.scheduler} " in line and f"{100 * run.accuracy:.1f}" in line for line in output.splitlines())
     assert "Stand-in" in output
     assert "Sampled" in output
 

@@ -115,9 +115,7 @@ def test_a_mistake_is_reported_with_its_place_before_any_work(capsys, old, new, 
     assert not Path("results").exists()
 
 
-@pytest.mark.parametrize(
-    ("power", "message"), [("null", "device-0 has no power"), ("0 W", "nothing draws power")]
-)
+@pytest.mark.parametrize(("power", "message"), [("null", "device-0 has no power"), ("0 W", "nothing draws power")])
 def test_an_energy_budget_that_cannot_be_spent_is_refused(power, message):
     with pytest.raises(emu.ScenarioError, match=f"1: budget.energy: {message}"):
         Study(write("s.yaml", BASE.replace("time: 10 s", "energy: 9 J").replace("5 W", power)))

@@ -110,9 +110,7 @@ def test_a_load_series_moves_speed_and_power_along_the_curve(scenario):
     assert (times_s.item(), 18 * energies_mah.item()) == pytest.approx((1 + 5, 2 + 25))
 
 
-@pytest.mark.parametrize(
-    ("payload", "time_s"), [("1 MB", 3), ("0.5 MB", 2.5), ("4 MB", 8), ("7 MB", 14), ("0 B", 2)]
-)
+@pytest.mark.parametrize(("payload", "time_s"), [("1 MB", 3), ("0.5 MB", 2.5), ("4 MB", 8), ("7 MB", 14), ("0 B", 2)])
 def test_a_lone_message_takes_its_tables_time(scenario, payload, time_s):
     link = {"trace": write("table.csv", "size (MB),time (s)\n1,3\n3,5\n3.5,7\n4.5,9\n")}
     typed = scenario(devices=[{"compute": {"epoch": "1 s"}}], edges=[{"link": link}], payload=payload)
@@ -127,9 +125,7 @@ def test_messages_on_a_table_wait_together_and_share_the_rest(scenario):
 
 def test_sampled_transfers_keep_the_published_mean_and_whiskers(scenario):
     edges = [{"link": {"trace": "hwamei/alibaba-china"}}]
-    typed = scenario(
-        devices=[{"compute": {"epoch": "50 s"}}], edges=edges, payload="0.09 MB", budget={"rounds": 2000}
-    )
+    typed = scenario(devices=[{"compute": {"epoch": "50 s"}}], edges=edges, payload="0.09 MB", budget={"rounds": 2000})
     results = emu.run(typed, timing_only=True)
     times_s = results.events.query("kind == 'transmit'").eval("end_s - start_s")
     assert times_s.mean() == pytest.approx(7.58, rel=0.005)

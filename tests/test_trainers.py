@@ -57,9 +57,7 @@ def images(scenario):
 
     def make(source, scheduler=None, **training):
         training = {"lr": 0.05, "batch_size": 10, "dtype": "float64"} | training
-        return scenario(
-            scheduler, data={"path": path}, model=factory(source), training=training, budget={"rounds": 2}
-        )
+        return scenario(scheduler, data={"path": path}, model=factory(source), training=training, budget={"rounds": 2})
 
     return make
 
@@ -67,9 +65,7 @@ def images(scenario):
 def assert_equals_the_loop(typed, executor, tolerance=1e-11):
     ours, loop = (emu.run(typed, overrides={"training.executor": name}) for name in (executor, "loop"))
     torch.testing.assert_close(ours.state("it", 0), loop.state("it", 0), rtol=0, atol=tolerance)
-    np.testing.assert_allclose(
-        ours.metrics[["accuracy", "loss"]], loop.metrics[["accuracy", "loss"]], atol=tolerance
-    )
+    np.testing.assert_allclose(ours.metrics[["accuracy", "loss"]], loop.metrics[["accuracy", "loss"]], atol=tolerance)
     assert ours.metrics.loss.nunique() == 3
 
 
@@ -91,10 +87,10 @@ def test_random_convolutions_equal_autograd(images, seed):
     draw, layers, x = random.Random(seed), [], torch.zeros(1, 3, 12, 13)
     while len(layers) < 6:
         pair = lambda low, high: (draw.randint(low, high), draw.randint(low, high))  # noqa: E731
-        shape = f"{x.shape[1]}, {draw.choice([1, 3, 8, 17, 35])}, {pair(1, 4)}, {pair(1, 2)}, {pair(0, 2)}, {pair(1, 2)}"
-        pool = draw.choice(
-            ["Identity()", "MaxPool2d(2)", f"MaxPool2d({pair(1, 3)}, {pair(1, 2)})", "AvgPool2d(2)"]
+        shape = (
+            f"{x.shape[1]}, {draw.choice([1, 3, 8, 17, 35])}, {pair(1, 4)}, {pair(1, 2)}, {pair(0, 2)}, {pair(1, 2)}"
         )
+        pool = draw.choice(["Identity()", "MaxPool2d(2)", f"MaxPool2d({pair(1, 3)}, {pair(1, 2)})", "AvgPool2d(2)"])
         block = [f"Conv2d({shape}, bias={draw.random() < 0.8})", draw.choice(["ReLU()", "Tanh()"]), pool]
         try:
             x = torch.nn.Sequential(*(eval(layer, vars(torch.nn)) for layer in block))(x)
@@ -115,9 +111,7 @@ def test_random_convolutions_equal_autograd(images, seed):
 
 @pytest.mark.parametrize("model", ["linear", "mlp", "cnn", "cifar-cnn"])
 def test_built_in_models_equal_the_loop_in_float32(scenario, model):
-    typed = scenario(
-        data={"dataset": "digits"}, model=model, budget={"rounds": 2}, training={"batch_size": 128}
-    )
+    typed = scenario(data={"dataset": "digits"}, model=model, budget={"rounds": 2}, training={"batch_size": 128})
     assert_equals_the_loop(typed, "compiled", tolerance=1e-5)
 
 
@@ -162,9 +156,7 @@ def test_other_models_take_a_general_path_and_say_why(scenario, body, path):
             def forward(self, x):
                 {body}
     """
-    typed = scenario(
-        model=factory(source), budget={"rounds": 2}, devices=[{"count": 5, "compute": {"epoch": "1 s"}}]
-    )
+    typed = scenario(model=factory(source), budget={"rounds": 2}, devices=[{"count": 5, "compute": {"epoch": "1 s"}}])
     assert path in path_of(typed)
     assert_equals_the_loop(typed, "auto", tolerance=1e-5)
 
@@ -183,17 +175,13 @@ def test_buffers_are_averaged_and_counters_take_the_maximum(scenario):
 def test_gossip_keeps_variances_positive(scenario):
     data = {"path": save_data("d.npz", np.random.default_rng(0).lognormal(0, 3, 120), np.arange(120) % 2)}
     devices = [{"count": 4, "compute": {"epoch": "1 s"}}]
-    typed = scenario(
-        {"kind": "dsgd"}, data=data, model=factory(BATCH_NORM), devices=devices, budget={"rounds": 30}
-    )
+    typed = scenario({"kind": "dsgd"}, data=data, model=factory(BATCH_NORM), devices=devices, budget={"rounds": 30})
     assert np.isfinite(emu.run(typed).metrics.loss).all()
 
 
 def test_batch_norm_skips_a_last_lone_sample_and_evaluation_counts_it(scenario):
     x, y = torch.linspace(-1, 1, 33)[:, None], torch.arange(33) % 2
-    typed = scenario(
-        data={"path": save_data("d.npz", x, y)}, model=factory(BATCH_NORM), training={"batch_size": 32}
-    )
+    typed = scenario(data={"path": save_data("d.npz", x, y)}, model=factory(BATCH_NORM), training={"batch_size": 32})
     results = emu.run(typed | {"devices": [{"compute": {"epoch": "1 s"}}]})
     model = results.model("it", 0)
     assert model[0].num_batches_tracked == 1
@@ -208,9 +196,7 @@ def test_the_test_loss_weighs_every_sample_alike(scenario, executor):
     data = {"path": save_data("d.npz", x[:50], y[:50], x, y)}
     results = emu.run(scenario(data=data, training={"executor": executor}))
     outputs = results.model("it", 0)(torch.tensor(x))
-    assert results.summary.loss[0] == pytest.approx(
-        F.cross_entropy(outputs, torch.tensor(y)).item(), rel=1e-5
-    )
+    assert results.summary.loss[0] == pytest.approx(F.cross_entropy(outputs, torch.tensor(y)).item(), rel=1e-5)
     assert results.summary.accuracy[0] == (outputs.argmax(1).numpy() == y).mean()
 
 
@@ -232,9 +218,7 @@ def test_a_diverged_model_scores_nothing_and_spoils_no_other_run(scenario, execu
 @pytest.mark.parametrize("layer", ["Dropout", "Dropout2d"])
 def test_dropout_has_a_mask_for_each_device_and_step(scenario, executor, layer):
     """One step on one sample changes just the weights of the inputs that were kept."""
-    source = (
-        f"def make(): return nn.Sequential(nn.{layer}(0.25), nn.Flatten(), nn.Linear(1600, 1, bias=False))"
-    )
+    source = f"def make(): return nn.Sequential(nn.{layer}(0.25), nn.Flatten(), nn.Linear(1600, 1, bias=False))"
     data = {"path": save_data("d.npz", np.ones((2, 400, 2, 2)), np.full(2, 9.0))}
     typed = scenario(
         data=data, model=factory(source), training={"loss": "mse", "executor": executor, "dtype": "float64"}
@@ -299,12 +283,8 @@ def test_no_more_models_are_alive_late_in_a_run_than_early(scenario, kind):
 
     devices = [{"count": 10, "compute": {"epoch": "1 s"}}]
     gc.collect()
-    emu.run(
-        scenario({"kind": kind, "local_epochs": 1}, devices=devices, budget={"rounds": 1030}), progress=count
-    )
-    assert (
-        alive[0.99] <= alive[0.1] + 1100
-    )  # the executor lets 1,024 trainings wait; 9,000 were made meanwhile
+    emu.run(scenario({"kind": kind, "local_epochs": 1}, devices=devices, budget={"rounds": 1030}), progress=count)
+    assert alive[0.99] <= alive[0.1] + 1100  # the executor lets 1,024 trainings wait; 9,000 were made meanwhile
 
 
 @pytest.mark.parametrize("executor", ["compiled", "stacked", "loop"])
@@ -312,9 +292,7 @@ def test_the_number_of_workers_changes_nothing(scenario, executor, monkeypatch):
     calls = []
     call_there = workers.Workers._call_there
     monkeypatch.setattr(workers.Workers, "_call_there", lambda *a: calls.append(1) or call_there(*a))
-    source = (
-        "def make(): return nn.Sequential(nn.Flatten(), nn.Linear(64, 300), nn.ReLU(), nn.Linear(300, 10))"
-    )
+    source = "def make(): return nn.Sequential(nn.Flatten(), nn.Linear(64, 300), nn.ReLU(), nn.Linear(300, 10))"
     typed = scenario(data={"dataset": "digits"}, model=factory(source), training={"executor": executor})
     typed |= {"devices": [{"count": 100, "compute": {"epoch": "1 s"}}], "budget": {"rounds": 3}}
     monkeypatch.setattr(workers, "_WORTH_PROCESSES_S", 0)
@@ -323,10 +301,7 @@ def test_the_number_of_workers_changes_nothing(scenario, executor, monkeypatch):
         pool = next(
             thing
             for thing in gc.get_objects()
-            if type(thing) is workers.Workers
-            and thing.count == 2
-            and thing._folder
-            and thing._folder.exists()
+            if type(thing) is workers.Workers and thing.count == 2 and thing._folder and thing._folder.exists()
         )
         lanes = [pool._lanes.get(timeout=60) for _ in range(2)]
         for lane in lanes:
@@ -334,9 +309,7 @@ def test_the_number_of_workers_changes_nothing(scenario, executor, monkeypatch):
 
     typed |= {"budget": {"rounds": 3, "accuracy": 1}}  # so that each round is computed before the next
     progress = (
-        None
-        if executor == "compiled"
-        else lambda name, share: 0.5 < share < 0.9 and wait_for_the_process(name, share)
+        None if executor == "compiled" else lambda name, share: 0.5 < share < 0.9 and wait_for_the_process(name, share)
     )
     one, two = emu.run(typed, workers=1), emu.run(typed, workers=2, progress=progress)
     torch.testing.assert_close(one.state("it", 0), two.state("it", 0), rtol=0, atol=0)

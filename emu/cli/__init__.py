@@ -10,9 +10,7 @@ import emu
 from emu import bundle
 from emu.errors import EmuError, RunError, ScenarioError, suggest
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 ScenarioName = Annotated[str, typer.Argument(metavar="SCENARIO", help="A YAML file, or a bundled name.")]
 Assignments = Annotated[
@@ -30,9 +28,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def about(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
     """Compare federated and decentralized learning schedulers on a simulated clock."""
 
@@ -42,15 +38,9 @@ def run(
     scenario: ScenarioName,
     only: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Run just this scheduler.")] = None,
     assignments: Assignments = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="By default, a new folder in results/.")
-    ] = None,
-    timing_only: Annotated[
-        bool, typer.Option("--timing-only", help="Run the clock, and train nothing.")
-    ] = False,
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Cores to use; by default all.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, a new folder in results/.")] = None,
+    timing_only: Annotated[bool, typer.Option("--timing-only", help="Run the clock, and train nothing.")] = False,
+    workers: Annotated[int | None, typer.Option(metavar="N", min=1, help="Cores to use; by default all.")] = None,
     device: Device = "cpu",
 ) -> None:
     """Run every scheduler on every seed, and compare them."""
@@ -64,9 +54,7 @@ def run(
     with screen.progress_bar() as progress:
         with rare_collections():
             study = Study(scenario, parse_assignments(assignments or []), only or [], timing_only, device)
-        results = run_study(
-            study, out or unused_path(Path("results", study.document.name)), workers, progress
-        )
+        results = run_study(study, out or unused_path(Path("results", study.document.name)), workers, progress)
     screen.show_results(results)
 
 

@@ -31,9 +31,7 @@ class WaveExecutor:
         self._most_samples = _PENDING_MULTIPLIES // task.parameter_count
 
     def is_due(self, trainings: int, samples: int) -> bool:
-        return trainings >= self._devices and (
-            trainings >= self._most_trainings or samples >= self._most_samples
-        )
+        return trainings >= self._devices and (trainings >= self._most_trainings or samples >= self._most_samples)
 
     def compute(self, models: Sequence[Handle]) -> None:
         waves = plan_waves(models)[::-1]
@@ -57,9 +55,7 @@ class WaveExecutor:
         size = self._trainer.parameter_size
         centre = mean.value.flat[:size]
         difference = torch.empty_like(centre)
-        squares = [
-            torch.sub(model.value.flat[:size], centre, out=difference).dot(difference) for model in models
-        ]
+        squares = [torch.sub(model.value.flat[:size], centre, out=difference).dot(difference) for model in models]
         return torch.stack(squares).double().mean().item()
 
     def state(self, model: Handle) -> dict[str, Any]:
@@ -67,8 +63,7 @@ class WaveExecutor:
         module = copy.deepcopy(self._task.module)
         module.load_state_dict(self._trainer.tensors(model.value), strict=False)
         return {
-            name: tensor.clone(memory_format=torch.contiguous_format)
-            for name, tensor in module.state_dict().items()
+            name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in module.state_dict().items()
         }
 
     def _run(self, wave: list[Handle]) -> None:
@@ -77,9 +72,7 @@ class WaveExecutor:
         outcomes = (outcome for block in self._workers.map(self._trainer, "run", blocks) for outcome in block)
         done: dict[Handle, Outcome] = {}
         for handle, outcome in zip(owners, outcomes, strict=True):
-            done[handle] = (
-                Outcome(_added(done[handle].weights, outcome.weights)) if handle in done else outcome
-            )
+            done[handle] = Outcome(_added(done[handle].weights, outcome.weights)) if handle in done else outcome
         for handle, outcome in done.items():
             if isinstance(handle, Trained):
                 handle.state = outcome.velocity

@@ -16,9 +16,7 @@ from emu.learning.user_code import UserCode
 from emu.scenario.task import Model
 
 
-def build_model(
-    settings: Model, shape: tuple[int, ...], outputs: int, seed: int
-) -> tuple[nn.Module, list[Path]]:
+def build_model(settings: Model, shape: tuple[int, ...], outputs: int, seed: int) -> tuple[nn.Module, list[Path]]:
     """The model for samples of this shape, and the user's files that it came from."""
     with seeded(seed), under("model"):
         if settings.factory is None:
@@ -47,9 +45,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def _dense(*widths: int) -> list[nn.Module]:
-    layers = [
-        layer for inputs, outputs in pairwise(widths) for layer in (nn.Linear(inputs, outputs), nn.ReLU())
-    ]
+    layers = [layer for inputs, outputs in pairwise(widths) for layer in (nn.Linear(inputs, outputs), nn.ReLU())]
     return [nn.Flatten(), *layers[:-1]]
 
 

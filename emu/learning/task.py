@@ -98,9 +98,7 @@ class Task:
             raise ScenarioError(f"the model must return one tensor, but returns a {type(outputs).__name__}")
         if self.data.classes is None:
             if self.training.loss != "mse" or outputs.numel() != 3 * wanted:
-                raise ScenarioError(
-                    f"float targets need loss: mse, and a model with {wanted} outputs a sample"
-                )
+                raise ScenarioError(f"float targets need loss: mse, and a model with {wanted} outputs a sample")
         elif outputs.ndim != 2 or len(outputs) != 3 or outputs.shape[1] < wanted:
             found = f"for 3 samples it returns shape {tuple(outputs.shape)}"
             fix = "; for regression, save y as floats" if self.training.loss == "mse" else ""

@@ -24,9 +24,7 @@ class UserCode:
             names = runpy.run_path(str(self._path), run_name=f"emu_user_{self._path.stem}")
             if not callable(names.get(self._name)):
                 functions = [name for name, value in names.items() if callable(value) and name[0] != "_"]
-                raise ScenarioError(
-                    f"{self._path} has no function {self._name}; {suggest(self._name, functions)}"
-                )
+                raise ScenarioError(f"{self._path} has no function {self._name}; {suggest(self._name, functions)}")
             return names[self._name]()
 
     @contextmanager

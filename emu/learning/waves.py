@@ -31,6 +31,8 @@ def plan_waves(targets: Sequence[Handle]) -> list[list[Handle]]:
                 trainings = max(trainings, levels[term])
             else:
                 others = max(others, levels[term])
+        if foldable and all(term.start in handle.terms for term in foldable):
+            trainings = max(trainings, (others[0] + 1, 0))  # a gossip step, which is cheaper whole than early
         if trainings > others:
             levels[handle] = trainings
             for term in foldable:

@@ -20,18 +20,14 @@ class AsyncDSGD(Gossip):
     def check(self, setup: Setup) -> None:
         super().check(setup)
         if any(group.compute.epoch == 0 for group in setup.scenario.devices):
-            raise ScenarioError(
-                "a device with epoch: 0 s would update for ever at one instant; give it a time", "kind"
-            )
+            raise ScenarioError("a device with epoch: 0 s would update for ever at one instant; give it a time", "kind")
 
     def run(self, fleet: Fleet) -> Process:
         everyone = self.neighbourhoods(fleet)
         held = {around.device: dict.fromkeys(around.weights, fleet.first_model) for around in everyone}
         yield fleet.gather(self._device(fleet, around, held) for around in everyone)
 
-    def _device(
-        self, fleet: Fleet, around: Neighbourhood, held: dict[Device, dict[Device, Handle]]
-    ) -> Process:
+    def _device(self, fleet: Fleet, around: Neighbourhood, held: dict[Device, dict[Device, Handle]]) -> Process:
         device, model = around.device, fleet.first_model
         in_flight: set[Device] = set()
 

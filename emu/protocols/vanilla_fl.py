@@ -15,11 +15,7 @@ class VanillaFL(Scheduler):
 
     def check(self, setup: Setup) -> None:
         if (self.devices_per_round or 0) > len(setup.shards):
-            raise ScenarioError(
-                f"there are only {len(setup.shards)} devices; ask for no more", "devices_per_round"
-            )
+            raise ScenarioError(f"there are only {len(setup.shards)} devices; ask for no more", "devices_per_round")
 
     def run(self, fleet: Fleet) -> Process:
-        return flat(
-            fleet, UniformSelector(self.devices_per_round, fleet.random("selection")), self.local_epochs
-        )
+        return flat(fleet, UniformSelector(self.devices_per_round, fleet.random("selection")), self.local_epochs)

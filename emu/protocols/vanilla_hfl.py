@@ -34,8 +34,5 @@ class VanillaHFL(Scheduler):
 
     def run(self, fleet: Fleet) -> Process:
         epochs, rounds = self.local_epochs, self.edge_rounds
-        plan = [
-            Frequencies(epochs[edge.index % len(epochs)], rounds[edge.index % len(rounds)])
-            for edge in fleet.edges
-        ]
+        plan = [Frequencies(epochs[edge.index % len(epochs)], rounds[edge.index % len(rounds)]) for edge in fleet.edges]
         return hierarchical(fleet, FixedFrequencies(plan))

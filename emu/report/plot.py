@@ -18,9 +18,7 @@ _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#
 def plot_accuracy(results: Results, path: Path) -> None:
     """Each scheduler's mean over seeds, with their range as a band. Regression has its loss drawn instead."""
     is_regression = results.metrics.accuracy.isna().all()
-    column, factor, title = (
-        ("loss", 1, "Test loss") if is_regression else ("accuracy", 100, "Test accuracy (%)")
-    )
+    column, factor, title = ("loss", 1, "Test loss") if is_regression else ("accuracy", 100, "Test accuracy (%)")
     with rc_context({"text.parse_math": False, "text.usetex": False}):  # labels are the user's text
         figure = Figure(figsize=(8, 5), layout="constrained")
         axes = figure.add_subplot(xlabel="Simulated time (s)", ylabel=title, title=results.manifest["name"])
@@ -38,9 +36,7 @@ def plot_accuracy(results: Results, path: Path) -> None:
             )
             labels.append(str(label))
         seeds = results.summary.seed.nunique()
-        axes.legend(
-            lines, labels, title=f"mean and range of {seeds} seeds" if seeds > 1 else None, frameon=False
-        )
+        axes.legend(lines, labels, title=f"mean and range of {seeds} seeds" if seeds > 1 else None, frameon=False)
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_xlim(left=0)
         axes.grid(alpha=0.25)

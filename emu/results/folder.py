@@ -58,9 +58,7 @@ class Folder:
     def finished(self) -> dict[tuple[str, int], Record]:
         scenario = self.manifest["scenario"]
         paths = {
-            (label, seed): self.run_path(label, seed)
-            for label in scenario["schedulers"]
-            for seed in scenario["seeds"]
+            (label, seed): self.run_path(label, seed) for label in scenario["schedulers"] for seed in scenario["seeds"]
         }
         return {key: OnDisk(path) for key, path in paths.items() if path.is_dir()}
 

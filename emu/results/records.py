@@ -56,9 +56,7 @@ class RecordWriter(ExitStack):
         else:
             self._event_file.write_table(self._events(piece))
 
-    def finish(
-        self, summary: Mapping[str, Any], metrics: list[dict[str, Any]], state: dict[str, Any] | None
-    ) -> Record:
+    def finish(self, summary: Mapping[str, Any], metrics: list[dict[str, Any]], state: dict[str, Any] | None) -> Record:
         import pyarrow.parquet as pq
 
         tables = {
@@ -90,9 +88,7 @@ class RecordWriter(ExitStack):
 
         schema = self._events(np.zeros(0, _EVENT)).schema
         texts = ["scheduler", "seed", "budget_s", "kind", "node", "peer"]
-        return self.enter_context(
-            pq.ParquetWriter(self._draft / "events.parquet", schema, use_dictionary=texts)
-        )
+        return self.enter_context(pq.ParquetWriter(self._draft / "events.parquet", schema, use_dictionary=texts))
 
     @cached_property
     def _names(self) -> dict[str, "pa.Array"]:
@@ -113,25 +109,17 @@ class RecordWriter(ExitStack):
         import pyarrow as pa
 
         rows = len(next(iter(columns.values())))
-        return pa.table(
-            {name: pa.repeat(value, rows) for name, value in self._key._asdict().items()} | columns
-        )
+        return pa.table({name: pa.repeat(value, rows) for name, value in self._key._asdict().items()} | columns)
 
 
 class _InMemory:
     """Events stay as numbers until they are asked for."""
 
-    def __init__(
-        self, tables: dict[str, "pa.Table"], writer: RecordWriter, state: dict[str, Any] | None
-    ) -> None:
+    def __init__(self, tables: dict[str, "pa.Table"], writer: RecordWriter, state: dict[str, Any] | None) -> None:
         self._tables, self._writer, self._state = tables, writer, state
 
     def table(self, name: str) -> "pa.Table":
-        return (
-            self._writer._events(np.concatenate(self._writer._pieces))
-            if name == "events"
-            else self._tables[name]
-        )
+        return self._writer._events(np.concatenate(self._writer._pieces)) if name == "events" else self._tables[name]
 
     def state(self) -> dict[str, Any] | None:
         return self._state

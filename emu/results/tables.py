@@ -47,11 +47,7 @@ class Results:
         """A run's final `state_dict`."""
         if (scheduler, seed) not in self._records:
             seeds = [str(known) for label, known in self._records if label == scheduler]
-            fix = (
-                f"its seeds are {', '.join(seeds)}"
-                if seeds
-                else suggest(scheduler, {k[0] for k in self._records})
-            )
+            fix = f"its seeds are {', '.join(seeds)}" if seeds else suggest(scheduler, {k[0] for k in self._records})
             raise EmuError(f"there is no run of {scheduler!r} on seed {seed}; {fix}")
         state = self._records[scheduler, seed].state()
         if state is None:

@@ -79,9 +79,7 @@ class Recorder:
             return
         self._is_evaluated = True
         time_s, number, bytes_sent, radio_j = self._made
-        self.evaluations.append(
-            Evaluation(time_s, number, self._world.meter.read(time_s, radio_j), bytes_sent)
-        )
+        self.evaluations.append(Evaluation(time_s, number, self._world.meter.read(time_s, radio_j), bytes_sent))
         if self._executor is not None:
             self._waiting.append(
                 (self.evaluations[-1], self.model, self._device_models[:] if self._is_gossip else None)
@@ -105,9 +103,7 @@ class Recorder:
         self._made = world.clock.now, self.round, *world.network.totals_at(world.clock.now)
         self._is_evaluated = False
         world.meter.mark()
-        if self._executor is not None and self._executor.is_due(
-            world.backlog.trainings, world.backlog.samples
-        ):
+        if self._executor is not None and self._executor.is_due(world.backlog.trainings, world.backlog.samples):
             self.compute()
 
     def _end_round(self) -> None:

@@ -89,9 +89,7 @@ class Referee:
         if self._spent_j >= budget_j * (1 - 1e-14):
             self._stop()
             return
-        safe_s = (
-            clock.now + min(budget_j - self._spent_j, (self._every_j or math.inf) / 2) / self._peak_power_w
-        )
+        safe_s = clock.now + min(budget_j - self._spent_j, (self._every_j or math.inf) / 2) / self._peak_power_w
         quiet_s = min(clock.next_event_s, clock.deadline_s)
         if quiet_s == math.inf or clock.deadline_s <= clock.now + INSTANT_S:
             return
@@ -100,9 +98,7 @@ class Referee:
             return
         early_s, late_s = clock.now, quiet_s
         while early_s < (middle_s := (early_s + late_s) / 2) < late_s:
-            early_s, late_s = (
-                (middle_s, late_s) if self._spent_by(middle_s) < budget_j else (early_s, middle_s)
-            )
+            early_s, late_s = (middle_s, late_s) if self._spent_by(middle_s) < budget_j else (early_s, middle_s)
         clock.deadline_s = late_s
 
 

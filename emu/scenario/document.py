@@ -70,9 +70,7 @@ class Document:
             if isinstance(parent, list):
                 if not part.isdecimal() or int(part) >= len(parent):
                     where = format_key(tuple(key))
-                    raise ScenarioError(
-                        f"--set {dotted}: {where} has items 0 to {len(parent) - 1}, not {part}"
-                    )
+                    raise ScenarioError(f"--set {dotted}: {where} has items 0 to {len(parent) - 1}, not {part}")
                 key.append(int(part))
             else:
                 key.append(part)
@@ -144,9 +142,7 @@ class _Constructor(SafeConstructor):
             for key, _ in node.value:
                 name, line = str(key.value), key.start_mark.line + 1
                 if name in lines:
-                    raise ScenarioError(
-                        f"{line}: {name}: given twice, first on line {lines[name]}; remove one"
-                    )
+                    raise ScenarioError(f"{line}: {name}: given twice, first on line {lines[name]}; remove one")
                 lines[name] = line
         return super().flatten_mapping(node)
 

@@ -28,9 +28,7 @@ def _durations(typed: Any, info: ValidationInfo) -> float | tuple[float, ...] | 
     if isinstance(typed, Mapping):
         traced = Traced.model_validate(typed, context=info.context)
         if traced.offset is not None:
-            raise ScenarioError(
-                "a list of durations follows the work, not the clock; remove offset", "offset"
-            )
+            raise ScenarioError("a list of durations follows the work, not the clock; remove offset", "offset")
         return traced
     if not isinstance(typed, list | tuple):
         return units.TIME.parse(typed)

@@ -76,9 +76,7 @@ BANDWIDTH = Dimension(
     "10 Mbit/s",
     {size + per: factor for size, factor in _SIZES.items() for per in ("/s", "/sec", "ps")},
 )
-SPEED = Dimension(
-    "speed", "samples/s", "120 samples/s", {"samples/s": 1, "sample/s": 1, "samples/min": 1 / 60}
-)
+SPEED = Dimension("speed", "samples/s", "120 samples/s", {"samples/s": 1, "sample/s": 1, "samples/min": 1 / 60})
 POWER = Dimension("power", "W", "5 W", {"mW": 1e-3, "W": 1, "kW": 1e3})
 ENERGY = Dimension(
     "energy",

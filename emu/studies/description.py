@@ -61,8 +61,7 @@ def _models(study: Study) -> Iterator[str]:
     task = study.task(study.labels[0], seed)
     yield f"{Path(model.factory).name if model.factory else model.name}: {task.parameter_count:,} parameters, {task.model_bytes:,} B"
     yield from dict.fromkeys(
-        f"executor: {trainer.name} ({why})"
-        for trainer, why in (study.trainer(label, seed) for label in study.labels)
+        f"executor: {trainer.name} ({why})" for trainer, why in (study.trainer(label, seed) for label in study.labels)
     )
 
 

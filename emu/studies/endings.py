@@ -13,15 +13,11 @@ def check_that_runs_end(blueprint: Blueprint) -> None:
         for index, processor in enumerate(processors):
             if processor.power is None:
                 fix = "give every device a compute.power, or remove this budget"
-                raise ScenarioError(
-                    f"device-{index} has no power, so energy is unknown; {fix}", "budget", "energy"
-                )
+                raise ScenarioError(f"device-{index} has no power, so energy is unknown; {fix}", "budget", "energy")
     if budget.rounds is not None:
         return
     servers = [*blueprint.edges, blueprint.cloud]
-    links = [plan.link for plan in blueprint.devices] + [
-        link for plan in servers for link in (plan.link, plan.lan)
-    ]
+    links = [plan.link for plan in blueprint.devices] + [link for plan in servers for link in (plan.link, plan.lan)]
     moves_bytes = blueprint.payload_bytes > 0 and not all(blueprint.channels.is_radio)
     if not (
         moves_bytes
@@ -41,6 +37,4 @@ def check_that_runs_end(blueprint: Blueprint) -> None:
         or any(p.idle_power and p.idle_power.peak > 0 for p in processors)
         or (moves_bytes and any(radio.peak > 0 for radio in radios))
     ):
-        raise ScenarioError(
-            "nothing draws power, so this is never spent; add time or rounds", "budget", "energy"
-        )
+        raise ScenarioError("nothing draws power, so this is never spent; add time or rounds", "budget", "energy")

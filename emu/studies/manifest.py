@@ -57,9 +57,7 @@ def notes(study: Study) -> list[str]:
     scenario, lines = study.scenario, []
     samples, dealt = len(study.data.train.y), sum(study.shards(scenario.seeds[0]).sizes)
     if scenario.data.timed_as:
-        lines.append(
-            f"Stand-in: {dealt:,} samples of {study.data.name} are timed as {scenario.data.timed_as:,}."
-        )
+        lines.append(f"Stand-in: {dealt:,} samples of {study.data.name} are timed as {scenario.data.timed_as:,}.")
     if scenario.payload is not None:
         lines.append(f"Stand-in: a model is sent as {scenario.payload:,.0f} B, whatever its own size.")
     if dealt < samples:
@@ -76,9 +74,7 @@ def notes(study: Study) -> list[str]:
             for name, use in study.traces.used.items()
             if use.how == how
         ]:
-            lines.append(
-                f"{lead}: {', '.join(names[:8])}{f' and {len(names) - 8:,} more' * (len(names) > 8)}."
-            )
+            lines.append(f"{lead}: {', '.join(names[:8])}{f' and {len(names) - 8:,} more' * (len(names) > 8)}.")
     some_idle = any(group.compute.idle_power is not None for group in scenario.devices)
     energy = energy_counted(study)
     if energy == "missing":

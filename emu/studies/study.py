@@ -40,9 +40,7 @@ class Study:
             self.schedulers = {label: self._scheduler(label) for label in self.scenario.schedulers}
             for label in only:
                 if label not in self.schedulers:
-                    raise ScenarioError(
-                        f"there is no {label}; {suggest(label, self.schedulers)}", "schedulers"
-                    )
+                    raise ScenarioError(f"there is no {label}; {suggest(label, self.schedulers)}", "schedulers")
             self.labels = [label for label in self.schedulers if label in only or not only]
             self._data = self._load_data()
             self._check()
@@ -111,9 +109,7 @@ class Study:
 
     def _check(self) -> None:
         scenario, first_seed = self.scenario, self.scenario.seeds[0]
-        may_differ = (
-            scenario.data.partition.kind == "dirichlet"
-        )  # only it may fail or leave a shard empty by chance
+        may_differ = scenario.data.partition.kind == "dirichlet"  # only it may fail or leave a shard empty by chance
         for seed in reversed(scenario.seeds) if may_differ else [first_seed]:
             setup = Setup(scenario, self.shards(seed).sizes)
             for label, scheduler in self.schedulers.items():

@@ -40,9 +40,7 @@ class TraceLibrary:
             if dimension is units.LOAD:
                 table.require(values <= 100, "a load is at most 100 %")
             if dimension in (units.SPEED, units.BANDWIDTH) and not values.any():
-                raise ScenarioError(
-                    f"{table.path}: the {dimension.name} is always 0, so no work would ever end"
-                )
+                raise ScenarioError(f"{table.path}: the {dimension.name} is always 0, so no work would ever end")
             return Series.from_rows(times_s, values)
 
         return self._once(traced.trace, read, dimension, traced.column)
@@ -58,9 +56,7 @@ class TraceLibrary:
     def load_curve(self, name: str) -> LoadCurve:
         def read(table: Table) -> LoadCurve:
             if not table.has("load"):
-                raise ScenarioError(
-                    f"{name} is not a load curve; for a series of speeds, write speed: {{trace: ...}}"
-                )
+                raise ScenarioError(f"{name} is not a load curve; for a series of speeds, write speed: {{trace: ...}}")
             loads, *times_s = _bars(table, "load", units.LOAD)
             samples = table.column("samples")
             table.require(samples > 0, "samples must be above 0")
@@ -97,9 +93,7 @@ class TraceLibrary:
             table = copy(self._table(name))  # the copy holds the cells, so they are freed once read
             trace = self._read[name, *variant] = read(table)
             if isinstance(trace, Bars):
-                use = Use(
-                    table.path, "sampled" if trace.has_spread else "interpolated", table.about.get("source")
-                )
+                use = Use(table.path, "sampled" if trace.has_spread else "interpolated", table.about.get("source"))
             else:
                 use = Use(table.path, "replayed", table.about.get("source"))
             self.used[name] = use
@@ -111,7 +105,5 @@ def _bars(table: Table, position: str, dimension: units.Dimension) -> list[np.nd
     table.require_rising(positions, position)
     mean_s = table.column("time", units.TIME)
     low_s, high_s = (table.column(end, units.TIME) if table.has(end) else mean_s for end in ("low", "high"))
-    table.require(
-        (low_s > 0) & (low_s <= mean_s) & (mean_s <= high_s), "times must keep 0 < low <= time <= high"
-    )
+    table.require((low_s > 0) & (low_s <= mean_s) & (mean_s <= high_s), "times must keep 0 < low <= time <= high")
     return [positions, mean_s, low_s, high_s]

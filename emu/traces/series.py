@@ -89,9 +89,7 @@ class Replay:
         return self.series.at(time_s + self.offset_s)
 
     def integral(self, start_s: float, end_s: float) -> float:
-        return self.series.integral_to(end_s + self.offset_s) - self.series.integral_to(
-            start_s + self.offset_s
-        )
+        return self.series.integral_to(end_s + self.offset_s) - self.series.integral_to(start_s + self.offset_s)
 
     def finish(self, start_s: float, amount: float) -> float:
         """When the integral from `start_s` reaches `amount`."""

@@ -38,8 +38,7 @@ class Bars:
 
     def whiskers(self, position: float) -> Whiskers:
         mean_s, low_s, high_s = (
-            float(np.interp(position, self.positions, times_s))
-            for times_s in (self.mean_s, self.low_s, self.high_s)
+            float(np.interp(position, self.positions, times_s)) for times_s in (self.mean_s, self.low_s, self.high_s)
         )
         return Whiskers(low_s / mean_s, high_s / mean_s)
 
@@ -64,9 +63,7 @@ class TransferTable(Bars):
 
     def time_s(self, size_bytes: float) -> float:
         last = int(np.clip(np.searchsorted(self.positions, size_bytes), 1, len(self.positions) - 1))
-        slope = (self.mean_s[last] - self.mean_s[last - 1]) / (
-            self.positions[last] - self.positions[last - 1]
-        )
+        slope = (self.mean_s[last] - self.mean_s[last - 1]) / (self.positions[last] - self.positions[last - 1])
         return float(self.mean_s[last] + slope * (size_bytes - self.positions[last]))
 
     @property

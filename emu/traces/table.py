@@ -60,9 +60,7 @@ class Table:
         factor = dimension.factor(self._columns[matches[0]][1]) if dimension else 1.0
         if factor is None:
             assert dimension is not None
-            raise self._header_mistake(
-                f"{name} needs a unit of {dimension.name} in brackets; {dimension.advice}"
-            )
+            raise self._header_mistake(f"{name} needs a unit of {dimension.name} in brackets; {dimension.advice}")
         if self._cells is None:
             self._cells = self._read_cells()
         values = self._cells[:, matches[0]] * factor

@@ -50,9 +50,7 @@ class Blueprint:
         with under("cloud", "link"):
             link = hardware.link(scenario.cloud.link, "cloud")
         # The cloud's link is shared by all below it, as a lan is, but what it sends goes down the tree.
-        self.cloud = _ServerPlan(
-            INSTANT_LINK, replace(link, up=link.down, down=link.up), scenario.cloud.aggregate
-        )
+        self.cloud = _ServerPlan(INSTANT_LINK, replace(link, up=link.down, down=link.up), scenario.cloud.aggregate)
 
     @property
     def node_names(self) -> list[str]:

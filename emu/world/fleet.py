@@ -85,12 +85,8 @@ class Fleet:
 
     def group(self, edge_of_device: Sequence[int]) -> None:
         """Attach each device to the edge with this index. A pinned device stays where it is."""
-        if len(edge_of_device) != len(self.devices) or not all(
-            0 <= e < len(self.edges) for e in edge_of_device
-        ):
-            raise RunError(
-                f"a grouping gives each of {len(self.devices)} devices an edge below {len(self.edges)}"
-            )
+        if len(edge_of_device) != len(self.devices) or not all(0 <= e < len(self.edges) for e in edge_of_device):
+            raise RunError(f"a grouping gives each of {len(self.devices)} devices an edge below {len(self.edges)}")
         for edge in self.edges:
             edge.devices = []
         for device, index in zip(self.devices, edge_of_device, strict=True):

@@ -48,11 +48,7 @@ class Hardware:
             speed = Constant(mean_shard / compute.epoch if compute.epoch else math.inf)
         elif compute.epoch is not None:
             with under("epoch"):
-                listed_s = (
-                    self._traces.durations(compute.epoch)
-                    if isinstance(compute.epoch, Traced)
-                    else compute.epoch
-                )
+                listed_s = self._traces.durations(compute.epoch) if isinstance(compute.epoch, Traced) else compute.epoch
             mean_s = float(np.mean(listed_s))
             speed, stretch = (
                 Constant(mean_shard / mean_s),
@@ -103,7 +99,8 @@ class Hardware:
             return Replay(series, traced.offset)
         is_shared = self._users[traced.trace] > 1
         return Replay(
-            series, series.period_s * streams.uniform(streams.key(self._seed, "offset", node)) if is_shared else 0.0
+            series,
+            series.period_s * streams.uniform(streams.key(self._seed, "offset", node)) if is_shared else 0.0,
         )
 
     def _sampled_stretch(self, curve: LoadCurve, load: Signal, node: str) -> Callable[[int, float], float]:
@@ -116,9 +113,7 @@ _whiskers = lru_cache(maxsize=1024)(LoadCurve.whiskers)
 
 @lru_cache(maxsize=256)
 def _map(curve: Callable[[np.ndarray], np.ndarray], load: Series | float) -> Series | float:
-    return (
-        Series(load.times_s, curve(load.values)) if isinstance(load, Series) else float(curve(np.array(load)))
-    )
+    return Series(load.times_s, curve(load.values)) if isinstance(load, Series) else float(curve(np.array(load)))
 
 
 def _through(curve: Callable[[np.ndarray], np.ndarray], load: Signal) -> Signal:

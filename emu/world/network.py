@@ -40,7 +40,9 @@ class Transfer(Activity):
     def record(self, moved_bytes: float, completed: bool) -> None:
         network, sender, receiver = self.network, self.sender._rank, self.receiver._rank
         network.ended_bytes += moved_bytes
-        network.log.add((TRANSMIT, sender, receiver, self.start_s, self.env._now, moved_bytes, self.energy_j, completed))
+        network.log.add(
+            (TRANSMIT, sender, receiver, self.start_s, self.env._now, moved_bytes, self.energy_j, completed)
+        )
 
 
 class Network:
@@ -66,9 +68,7 @@ class Network:
         self._paths.clear()
 
     def send(self, sender: Station, receiver: Station, size_bytes: float, value: Any) -> Transfer:
-        path = self._paths.get((sender, receiver, size_bytes)) or self._find_path(
-            sender, receiver, size_bytes
-        )
+        path = self._paths.get((sender, receiver, size_bytes)) or self._find_path(sender, receiver, size_bytes)
         transfer = Transfer(self, sender, receiver, size_bytes, value)
         start_s = transfer.start_s + path.latency_s
         for latency in path.traced_latencies:
@@ -123,9 +123,7 @@ class Network:
 
     def _find_path(self, sender: Station, receiver: Station, size_bytes: float) -> Path:
         if not 0 <= size_bytes < math.inf:
-            raise RunError(
-                f"{sender} sends {size_bytes} bytes to {receiver}, but a size is finite and not negative"
-            )
+            raise RunError(f"{sender} sends {size_bytes} bytes to {receiver}, but a size is finite and not negative")
         rising, falling = _line_to_root(sender), _line_to_root(receiver)
         while rising and falling and rising[-1] is falling[-1]:
             del rising[-1], falling[-1]

@@ -66,9 +66,7 @@ class Node(Station):
     def send(self, peer: "Node", content: Any, size_bytes: float | None = None) -> Event:
         """Fires with `content` when it has arrived. The size is that of one model unless given."""
         world = self._world
-        return world.network.send(
-            self, peer, world.payload_bytes if size_bytes is None else size_bytes, content
-        )
+        return world.network.send(self, peer, world.payload_bytes if size_bytes is None else size_bytes, content)
 
     def post(self, peer: "Node", content: Any, tag: Hashable, size_bytes: float | None = None) -> Event:
         """Send to the peer's mailbox, for its `receive` with the same tag. Use a tag once for each peer."""
@@ -126,9 +124,7 @@ class Node(Station):
 class Device(Node):
     """`samples` is the size of its shard. `energy_j` is what its finished training has cost so far."""
 
-    def __init__(
-        self, world: World, index: int, link: Link, processor: Processor, samples: int, pinned: bool
-    ) -> None:
+    def __init__(self, world: World, index: int, link: Link, processor: Processor, samples: int, pinned: bool) -> None:
         super().__init__(world, f"device-{index}", index, index, link, INSTANT_LINK)
         self.samples, self.pinned = samples, pinned
         self.energy_j = 0.0

@@ -53,13 +53,9 @@ def load_dataset(settings: Data, loss: str, dtype: str) -> Dataset:
         for name in "xy":
             shapes = [getattr(samples, name).shape[1:] for samples in (train, test)]
             if shapes[0] != shapes[1]:
-                raise ScenarioError(
-                    f"a sample of {name}_train has shape {shapes[0]}, but of {name}_test {shapes[1]}"
-                )
+                raise ScenarioError(f"a sample of {name}_train has shape {shapes[0]}, but of {name}_test {shapes[1]}")
         if (train.y.dtype == np.int64) != (test.y.dtype == np.int64):
-            raise ScenarioError(
-                "save y_train and y_test alike: both as integer labels, or both as float targets"
-            )
+            raise ScenarioError("save y_train and y_test alike: both as integer labels, or both as float targets")
     if settings.normalize:
         train, test = _standardised(train, test, dtype)
     classes = int(max(train.y.max(), test.y.max())) + 1 if train.y.dtype == np.int64 else None
@@ -71,13 +67,9 @@ def _samples(arrays: dict[str, np.ndarray], part: str, loss: str, dtype: str) ->
     x, y = arrays[f"x_{part}"], arrays[f"y_{part}"]
     for name, array in ((f"x_{part}", x), (f"y_{part}", y)):
         if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size == 0:
-            raise ScenarioError(
-                f"{name} must hold numbers, one row a sample, but is {array.dtype}{array.shape}"
-            )
+            raise ScenarioError(f"{name} must hold numbers, one row a sample, but is {array.dtype}{array.shape}")
         if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
-            raise ScenarioError(
-                f"{name}[{np.argwhere(~np.isfinite(array))[0, 0]}] is not finite; remove or fill it"
-            )
+            raise ScenarioError(f"{name}[{np.argwhere(~np.isfinite(array))[0, 0]}] is not finite; remove or fill it")
     if len(x) != len(y):
         raise ScenarioError(f"x_{part} has {len(x)} samples, but y_{part} has {len(y)}")
     if x.dtype == np.uint8:

@@ -40,9 +40,7 @@ def download(name: str) -> Path:
         try:
             pooch.retrieve(url + file, known_hash, fname=file, path=folder)
         except OSError as error:
-            raise ScenarioError(
-                f"cannot fetch {url}{file} ({type(error).__name__}); try again, {fix}"
-            ) from None
+            raise ScenarioError(f"cannot fetch {url}{file} ({type(error).__name__}); try again, {fix}") from None
         except ValueError:
             raise ScenarioError(f"{url}{file} does not have its published hash; try again, {fix}") from None
     return folder

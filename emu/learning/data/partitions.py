@@ -51,14 +51,8 @@ def split(dataset: Dataset, settings: Partition, devices: int, seed: int) -> Sha
 def _given(dataset: Dataset, devices: int) -> np.ndarray:
     given = dataset.device_of_sample
     if given is None:
-        raise ScenarioError(
-            "kind: given needs an array device_train in the .npz file, with each sample's device"
-        )
-    if (
-        given.shape != (len(dataset.train.y),)
-        or given.dtype.kind not in "iuf"
-        or (given != given.round()).any()
-    ):
+        raise ScenarioError("kind: given needs an array device_train in the .npz file, with each sample's device")
+    if given.shape != (len(dataset.train.y),) or given.dtype.kind not in "iuf" or (given != given.round()).any():
         raise ScenarioError("device_train must hold one whole number for each training sample")
     if given.min() < 0 or given.max() >= devices:
         found = f"device_train runs from {given.min():g} to {given.max():g}"
@@ -77,9 +71,7 @@ def _labels(supply: np.ndarray, devices: int, per_device: int, random: np.random
         holds[least_held, device] = True
         holders[least_held] += 1
     if (supply < holders).any():
-        raise ScenarioError(
-            "a label has fewer samples than devices to hold it; use fewer devices or labels each"
-        )
+        raise ScenarioError("a label has fewer samples than devices to hold it; use fewer devices or labels each")
     # All parts grow together. A device stops when one of its labels has too few left to go round.
     parts, growing, left = np.zeros(devices, int), np.ones(devices, bool), supply.copy()
     while growing.any():
@@ -91,9 +83,7 @@ def _labels(supply: np.ndarray, devices: int, per_device: int, random: np.random
     return holds * parts
 
 
-def _dirichlet(
-    supply: np.ndarray, devices: int, alpha: float, least: int, random: np.random.Generator
-) -> np.ndarray:
+def _dirichlet(supply: np.ndarray, devices: int, alpha: float, least: int, random: np.random.Generator) -> np.ndarray:
     """Samples by label and device: each label is cut in shares drawn from Dir(alpha)."""
     for _ in range(MAX_DRAWS):
         shares = random.dirichlet(np.full(devices, alpha), len(supply))

@@ -62,9 +62,7 @@ def _idx_folder(folder: Path) -> tuple[Arrays, list[Path]]:
     for name, stem in _IDX_FILES.items():
         found = [path for path in (folder / f"{stem}.gz", folder / stem) if path.is_file()]
         if not found:
-            raise ScenarioError(
-                f"{folder} has no {stem} or {stem}.gz; name a folder of IDX files or an .npz file"
-            )
+            raise ScenarioError(f"{folder} has no {stem} or {stem}.gz; name a folder of IDX files or an .npz file")
         files[name] = found[0]
     return {name: _idx(path) for name, path in files.items()}, list(files.values())
 

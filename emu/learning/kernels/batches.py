@@ -41,9 +41,7 @@ def fill_batch(batch: np.ndarray, shard: np.ndarray, key: int, step: int, batch_
 
 
 @entry
-def _fill_batches(
-    batches: np.ndarray, counts: np.ndarray, shard: np.ndarray, key: int, first_step: int
-) -> None:
+def _fill_batches(batches: np.ndarray, counts: np.ndarray, shard: np.ndarray, key: int, first_step: int) -> None:
     for row in range(len(batches)):
         counts[row] = fill_batch(batches[row], shard, key, first_step + row, batches.shape[1])
 

@@ -10,15 +10,11 @@ from emu.learning.kernels.batches import fill_batch, mix
 from emu.learning.kernels.records import GATHER, WEIGHTED
 from emu.learning.kernels.vectors import add, assign, at_address, clear, part
 
-Samples = tuple[
-    np.ndarray, np.ndarray, np.ndarray
-]  # inputs, labels and targets; one of the last two is empty
+Samples = tuple[np.ndarray, np.ndarray, np.ndarray]  # inputs, labels and targets; one of the last two is empty
 
 
 @inner
-def _loss(
-    work: np.ndarray, table: np.ndarray, program: np.void, batch: np.ndarray, data: Samples
-) -> tuple[float, int]:
+def _loss(work: np.ndarray, table: np.ndarray, program: np.void, batch: np.ndarray, data: Samples) -> tuple[float, int]:
     """The batch's summed loss and right answers. Leaves the gradient of its mean loss."""
     _, labels, targets = data
     outputs, size = part(table, program["outputs"], program["output_count"]), program["y_size"]

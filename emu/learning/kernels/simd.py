@@ -14,9 +14,7 @@ from numba.extending import intrinsic
 
 from emu.jit import inner
 
-_FEATURES = (
-    config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
-)
+_FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else binding.get_host_cpu_features().flatten()
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
 _INDEX, _LANE = ir.IntType(64), ir.IntType(32)
 
@@ -64,9 +62,7 @@ class _Vectors:
 
     def multiply_add(self, first: Any, second: Any, addend: Any) -> Any:
         kind = ir.FunctionType(self.type, [self.type] * 3)
-        fused = cgutils.get_or_insert_function(
-            self.builder.module, kind, f"llvm.fmuladd.v{self.lanes}f{self._bits}"
-        )
+        fused = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.fmuladd.v{self.lanes}f{self._bits}")
         return self.builder.call(fused, [first, second, addend])
 
     def variable(self, value: Any) -> Any:
@@ -92,9 +88,7 @@ class _Vectors:
         builder.position_at_end(done)
 
 
-def _emit_tiles(
-    vectors: _Vectors, read: Callable[..., Any], shape: tuple[int, int], operands: Sequence[Any]
-) -> None:
+def _emit_tiles(vectors: _Vectors, read: Callable[..., Any], shape: tuple[int, int], operands: Sequence[Any]) -> None:
     builder, (height, width) = vectors.builder, shape
     count, depth, a, a_rows, a_depth, b, b_depth, b_columns, c, c_rows, c_columns, bias, scale = operands
     b_starts = [vectors.pointer(b, read(b_columns, column)) for column in range(width)]
@@ -116,15 +110,11 @@ def _emit_tiles(
             addend = builder.select(has_bias, bias, target)
             for offset, total in zip(offsets, row_sums, strict=True):
                 old = vectors.load(vectors.pointer(addend, offset))
-                vectors.store(
-                    vectors.multiply_add(factor, builder.load(total), old), vectors.pointer(target, offset)
-                )
+                vectors.store(vectors.multiply_add(factor, builder.load(total), old), vectors.pointer(target, offset))
 
 
 @intrinsic
-def multiply_tiles(
-    typing: Any, work: Any, table: Any, height: Any, width: Any, operands: Any, scale: Any
-) -> Any:
+def multiply_tiles(typing: Any, work: Any, table: Any, height: Any, width: Any, operands: Any, scale: Any) -> Any:
     """A column of tiles of `product.multiply`. `operands` are their count, the depth, and then its tables."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -140,15 +130,11 @@ def multiply_tiles(
             builder.branch(done)
         builder.position_at_end(done)
 
-    return types.void(
-        work, table, types.int64, types.int64, types.UniTuple(types.int64, 12), work.dtype
-    ), emit
+    return types.void(work, table, types.int64, types.int64, types.UniTuple(types.int64, 12), work.dtype), emit
 
 
 @intrinsic
-def transpose_block(
-    typing: Any, work: Any, source: Any, source_pitch: Any, target: Any, target_pitch: Any
-) -> Any:
+def transpose_block(typing: Any, work: Any, source: Any, source_pitch: Any, target: Any, target_pitch: Any) -> Any:
     """Transpose a square of one vector a side."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -162,12 +148,8 @@ def transpose_block(
         for bit in (2**power for power in range(lanes.bit_length() - 1)):  # swap this bit of row and lane
             for upper in (index for index in range(lanes) if not index & bit):
                 pair = rows[upper], rows[upper + bit]
-                rows[upper] = vectors.shuffle(
-                    *pair, [lanes + i - bit if i & bit else i for i in range(lanes)]
-                )
-                rows[upper + bit] = vectors.shuffle(
-                    *pair, [lanes + i if i & bit else i + bit for i in range(lanes)]
-                )
+                rows[upper] = vectors.shuffle(*pair, [lanes + i - bit if i & bit else i for i in range(lanes)])
+                rows[upper + bit] = vectors.shuffle(*pair, [lanes + i if i & bit else i + bit for i in range(lanes)])
         for index, vector in enumerate(rows):
             vectors.store(vector, row(3, index))
 
@@ -175,9 +157,7 @@ def transpose_block(
 
 
 @intrinsic
-def pool_vector(
-    typing: Any, work: Any, source: Any, pitch: Any, window: Any, target: Any, choice: Any
-) -> Any:
+def pool_vector(typing: Any, work: Any, source: Any, pitch: Any, window: Any, target: Any, choice: Any) -> Any:
     """The largest of `window` vectors in each lane, and the number of the first that holds it."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:

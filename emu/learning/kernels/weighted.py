@@ -10,9 +10,7 @@ from emu.learning.kernels.vectors import clear, part
 
 
 @inner
-def _find_live_inputs(
-    work: np.ndarray, table: np.ndarray, program: np.void, layer: np.void, samples: int
-) -> None:
+def _find_live_inputs(work: np.ndarray, table: np.ndarray, program: np.void, layer: np.void, samples: int) -> None:
     """List a dense layer's inputs that are not 0 all through the batch. The others add nothing either way."""
     sizes = part(work, program["scratch"], layer["x_size"])
     clear(sizes)
@@ -58,9 +56,7 @@ def forward(work: np.ndarray, table: np.ndarray, program: np.void, layer: np.voi
                     program["scratch"] + position * window * pitch,
                     (first + position) * pitch + column,
                 )
-                pool_vector(
-                    work, source + column, pitch, window, layer["y"] + place, layer["choices"] + place
-                )
+                pool_vector(work, source + column, pitch, window, layer["y"] + place, layer["choices"] + place)
 
 
 @inner

@@ -88,9 +88,7 @@ class _Reader(fx.Interpreter):
             raise Unsuited(f"its {label} does not keep one row a sample")
         self._last = node
         if node.op == "call_module":
-            layer = _MODULES[name](
-                self.fetch_attr(str(node.target)), f"{node.target}.".removeprefix("0."), *arguments
-            )
+            layer = _MODULES[name](self.fetch_attr(str(node.target)), f"{node.target}.".removeprefix("0."), *arguments)
         else:
             layer = _READERS[name](*arguments, **keywords)
         if layer is not None:
@@ -109,9 +107,7 @@ def _need(holds: object, otherwise: str) -> None:
 
 
 def _weighted(kind: str, module: nn.Linear | nn.Conv2d, prefix: str, **more: Any) -> Layer:
-    return Layer(
-        kind, weight=f"{prefix}weight", bias=None if module.bias is None else f"{prefix}bias", **more
-    )
+    return Layer(kind, weight=f"{prefix}weight", bias=None if module.bias is None else f"{prefix}bias", **more)
 
 
 def _dense(module: nn.Linear, prefix: str, x: Tensor) -> Layer:
@@ -165,9 +161,7 @@ def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool
     return Layer("dropout", factor=p) if training and p else None
 
 
-def _channel_dropout(
-    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-) -> Layer | None:
+def _channel_dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Layer | None:
     _need(input.ndim == 4, "channel dropout on samples that are not images")
     return _dropout(input, p, training) and Layer("channel dropout", factor=p)
 
@@ -192,9 +186,7 @@ def _plain(kind: str) -> Callable[..., Layer]:
 
 _READERS: dict[Any, Callable[..., Layer | None]] = {
     **dict.fromkeys(["view", "reshape", "flatten", "unflatten", "unsqueeze", "squeeze"], _plain("reshape")),
-    **dict.fromkeys(
-        ["contiguous", torch.flatten, torch.reshape, torch.squeeze, torch.unsqueeze], _plain("reshape")
-    ),
+    **dict.fromkeys(["contiguous", torch.flatten, torch.reshape, torch.squeeze, torch.unsqueeze], _plain("reshape")),
     **dict.fromkeys(["relu", "relu_", torch.relu, torch.relu_, functional.relu], _plain("relu")),
     **dict.fromkeys(["tanh", torch.tanh], _plain("tanh")),
     **dict.fromkeys(["sigmoid", torch.sigmoid], _plain("sigmoid")),

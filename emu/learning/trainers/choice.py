@@ -25,9 +25,7 @@ def choose_trainer(task: Task, device: str) -> tuple[Trainer, str]:
         try:
             return TRAINERS[asked](task, device), "as training.executor asks"
         except Unsuited as why:
-            raise ScenarioError(
-                f"the model cannot run {asked}: {why}; use auto", "training", "executor"
-            ) from None
+            raise ScenarioError(f"the model cannot run {asked}: {why}; use auto", "training", "executor") from None
     try:
         return CompiledTrainer(task, device), "it is a chain of the usual layers"
     except Unsuited as why:

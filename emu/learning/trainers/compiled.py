@@ -37,9 +37,7 @@ class CompiledTrainer:
         self._threads = threading.local()
 
     def cost_s(self, job: Job) -> float:
-        return 2e-10 * self._program.size + job.steps * (
-            2e-6 + 6e-11 * self._batch_size * self._program.multiplies
-        )
+        return 2e-10 * self._program.size + job.steps * (2e-6 + 6e-11 * self._batch_size * self._program.multiplies)
 
     def first_weights(self) -> Weights:
         flat = torch.zeros(self._program.size, dtype=self._task.dtype)
@@ -48,10 +46,7 @@ class CompiledTrainer:
         return Weights(flat)
 
     def tensors(self, weights: Weights) -> dict[str, Tensor]:
-        return {
-            name: torch.from_numpy(weights.flat.numpy()[places])
-            for name, places in self._program.places.items()
-        }
+        return {name: torch.from_numpy(weights.flat.numpy()[places]) for name, places in self._program.places.items()}
 
     def run(self, sums: list[Sum]) -> list[Outcome]:
         shards, keys = self._task.shards, self._task.batch_keys
@@ -59,9 +54,7 @@ class CompiledTrainer:
         for total in sums:
             flat, kept = torch.empty_like(total.jobs[0].start.flat), None
             target = flat.data_ptr()
-            for position, (weight, start, device, first_step, steps, lr, velocity, keeps) in enumerate(
-                total.jobs
-            ):
+            for position, (weight, start, device, first_step, steps, lr, velocity, keeps) in enumerate(total.jobs):
                 kept = torch.empty_like(flat) if keeps else None
                 addresses = start.flat.data_ptr(), target, _address(velocity), _address(kept)
                 batches = shards.starts[device], shards.sizes[device], keys[device], first_step, steps
@@ -78,9 +71,7 @@ class CompiledTrainer:
     def _call(self, rows: list[tuple], data: sgd.Samples, samples: np.ndarray) -> tuple[float, int]:
         jobs, own, program = np.array(rows, records.JOB), self._threads, self._program
         if not hasattr(own, "memory"):
-            work = torch.zeros(
-                program.work_size, dtype=self._task.dtype
-            ).numpy()  # torch aligns it to a cache line
+            work = torch.zeros(program.work_size, dtype=self._task.dtype).numpy()  # torch aligns it to a cache line
             work[program.record["one"]] = 1
             own.memory = work, program.table.copy(), program.record, program.layers.copy()
             own.run_jobs = bound_to(sgd.run_jobs, *own.memory, jobs, data, samples)
@@ -93,6 +84,4 @@ def _address(tensor: Tensor | None) -> int:
 
 def _as_arrays(x: np.ndarray, y: np.ndarray) -> sgd.Samples:
     inputs = x.reshape(len(x), -1)
-    return (
-        (inputs, y, np.zeros((0, 0), x.dtype)) if y.dtype == np.int64 else (inputs, np.zeros(0, np.int64), y)
-    )
+    return (inputs, y, np.zeros((0, 0), x.dtype)) if y.dtype == np.int64 else (inputs, np.zeros(0, np.int64), y)

@@ -25,19 +25,13 @@ class LoopTrainer:
     def __init__(self, task: Task, device: str) -> None:
         self.task, self.device = task, device
         self._module = copy.deepcopy(task.module).to(device)
-        self._x, self._y = (
-            torch.as_tensor(array, device=device) for array in (task.data.train.x, task.data.train.y)
-        )
+        self._x, self._y = (torch.as_tensor(array, device=device) for array in (task.data.train.x, task.data.train.y))
         self._test = [torch.as_tensor(array, device=device) for array in (task.data.test.x, task.data.test.y)]
         self._choose_memory_format()
         own = dict(self._module.named_parameters()) | dict(self._module.named_buffers())
         self._parameters = [own[name] for name in task.parameters]
-        self._counters = {
-            name: own[name] for name, kind in task.buffers.items() if not kind.is_floating_point()
-        }
-        self._floats = {
-            name: own[name] for name in (*task.parameters, *task.buffers) if name not in self._counters
-        }
+        self._counters = {name: own[name] for name, kind in task.buffers.items() if not kind.is_floating_point()}
+        self._floats = {name: own[name] for name in (*task.parameters, *task.buffers) if name not in self._counters}
         self.parameter_size = task.parameter_count
         size = sum(tensor.numel() for tensor in self._floats.values())
         self._flat = torch.empty(size, dtype=task.dtype, device=device)
@@ -84,9 +78,7 @@ class LoopTrainer:
         loss, right = 0.0, 0
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(streams.key(self.task.seed, "evaluation", first))
-            for x, y in zip(
-                *(part[first : first + count].split(_SCORE_BATCH) for part in self._test), strict=True
-            ):
+            for x, y in zip(*(part[first : first + count].split(_SCORE_BATCH) for part in self._test), strict=True):
                 outputs = self._module(x.clone())
                 loss += self.task.loss(outputs, y).item() * len(y)
                 if not y.is_floating_point():
@@ -105,15 +97,11 @@ class LoopTrainer:
             torch.manual_seed(streams.key(self.task.seed, "dropout", f"{job.device}/{job.first_step}"))
         for batch in self._batches(job):
             if len(batch) >= self.task.least_batch:
-                loss = self.task.loss(
-                    self._module(self._x.index_select(0, batch)), self._y.index_select(0, batch)
-                )
+                loss = self.task.loss(self._module(self._x.index_select(0, batch)), self._y.index_select(0, batch))
                 self._descend(loss, self._parameters, velocities, job.lr)
         return Outcome(Weights(self._flat, self._packed_counters()), velocity if job.keeps_velocity else None)
 
-    def _descend(
-        self, loss: Tensor, parameters: list[Tensor], velocities: list[Tensor] | None, lr: float
-    ) -> None:
+    def _descend(self, loss: Tensor, parameters: list[Tensor], velocities: list[Tensor] | None, lr: float) -> None:
         """A step of `torch.optim.SGD`, without its bookkeeping."""
         found = torch.autograd.grad(loss, parameters, allow_unused=True)
         used = [index for index, gradient in enumerate(found) if gradient is not None]
@@ -161,11 +149,7 @@ class LoopTrainer:
                 counter.copy_(tensors[name])
 
     def _packed_counters(self) -> Tensor | None:
-        return (
-            torch.cat([counter.flatten().long() for counter in self._counters.values()])
-            if self._counters
-            else None
-        )
+        return torch.cat([counter.flatten().long() for counter in self._counters.values()]) if self._counters else None
 
     def _choose_memory_format(self) -> None:
         """Convolutions are faster with channels last, which a model that calls `view` may not allow."""

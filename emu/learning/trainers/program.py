@@ -66,10 +66,7 @@ class Program:
             "samples": self._table(np.zeros(capacity)),
             "scratch": self._buffer(self._scratch),
             "transposed": self._buffer(self._transposed),
-            **{
-                name: self._table(np.zeros(self._positions + 1))
-                for name in ("picks", "pick_origins", "zeros")
-            },
+            **{name: self._table(np.zeros(self._positions + 1)) for name in ("picks", "pick_origins", "zeros")},
             "one": self._buffer(1),
             "momentum": training.momentum,
             "weight_decay": training.weight_decay,
@@ -116,9 +113,7 @@ class Program:
         layout = np.arange(math.prod(sides) * pitch).reshape(*sides, pitch)
         return np.moveaxis(layout, -1, 0)[:channels], layout.size
 
-    def _gather(
-        self, layout: np.ndarray, size: int, targets: np.ndarray, sources: np.ndarray, factor: float
-    ) -> None:
+    def _gather(self, layout: np.ndarray, size: int, targets: np.ndarray, sources: np.ndarray, factor: float) -> None:
         order = np.argsort(sources, axis=None, kind="stable")
         pairs = {
             "y_rows": self._table(targets.ravel()[order]),
@@ -136,9 +131,7 @@ class Program:
     def _in_place(self, layer: Layer) -> None:
         size, draws = self._tensor["y_size"], np.indices(self._layout.shape)[0]
         sources = np.zeros(size)
-        sources[self._layout] = (
-            draws if layer.kind == "channel dropout" else np.arange(draws.size).reshape(draws.shape)
-        )
+        sources[self._layout] = draws if layer.kind == "channel dropout" else np.arange(draws.size).reshape(draws.shape)
         more = {"slopes": self._buffer(self._capacity * size), "sources": self._table(sources)}
         self._layers.append({"kind": _IN_PLACE[layer.kind], "factor": layer.factor, **self._tensor, **more})
 
@@ -177,9 +170,7 @@ class Program:
             if name is not None:
                 self.places[name] = np.add.outer(np.arange(channels), places)
         self.multiplies += offsets.size * origins.size * pitch
-        self._scratch = max(
-            self._scratch, x_size, (window > 1) * max(records.POOL_CHUNK * window, span) * pitch
-        )
+        self._scratch = max(self._scratch, x_size, (window > 1) * max(records.POOL_CHUNK * window, span) * pitch)
         self._transposed = max(self._transposed, (weights > 0) * span * pitch)
         self._positions = max(self._positions, positions)
 

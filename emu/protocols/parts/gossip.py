@@ -52,9 +52,7 @@ class Gossip(Scheduler):
         edge_by_edge = [device.index for server in fleet.edges or [fleet.cloud] for device in server.devices]
         rows = metropolis_weights(self.graph.build(edge_by_edge))
         return [
-            Neighbourhood(
-                device, rows[index].pop(index), {devices[other]: w for other, w in rows[index].items()}
-            )
+            Neighbourhood(device, rows[index].pop(index), {devices[other]: w for other, w in rows[index].items()})
             for index, device in enumerate(devices)
         ]
 

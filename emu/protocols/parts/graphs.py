@@ -48,9 +48,7 @@ class Graph(Settings):
         parts = sorted(sorted(part) for part in nx.connected_components(graph))
         if len(parts) > 1:
             named = " and ".join(f"{part[:8]}{'...' * (len(part) > 8)}" for part in parts[:4])
-            raise ScenarioError(
-                f"the graph falls into {len(parts)} parts, among them {named}; join them", "edges"
-            )
+            raise ScenarioError(f"the graph falls into {len(parts)} parts, among them {named}; join them", "edges")
         return graph
 
 

@@ -30,9 +30,7 @@ def visit(fleet: Fleet, server: Server, device: Device, model: Handle, epochs: i
     return Update(trained, training_s, device.energy_j - spent_j, fleet.now_s)
 
 
-def fedavg_round(
-    fleet: Fleet, server: Server, devices: Sequence[Device], model: Handle, epochs: int
-) -> Process:
+def fedavg_round(fleet: Fleet, server: Server, devices: Sequence[Device], model: Handle, epochs: int) -> Process:
     """Returns the mean model, weighted by samples, and the devices' updates."""
     updates = yield fleet.gather(visit(fleet, server, device, model, epochs) for device in devices)
     weights = [device.samples for device in devices]
@@ -45,9 +43,7 @@ def flat(fleet: Fleet, selector: Selector, epochs: int) -> Process:
     for number in fleet.rounds():
         start_s = fleet.now_s
         accuracy = (yield fleet.evaluate(model)).accuracy if selector.reads_accuracy else None
-        observation = FleetObservation(
-            number, start_s, fleet.time_left_s, samples, MappingProxyType(visits), accuracy
-        )
+        observation = FleetObservation(number, start_s, fleet.time_left_s, samples, MappingProxyType(visits), accuracy)
         chosen = [fleet.devices[index] for index in selector.select(observation)]
         model, updates = yield from fedavg_round(fleet, fleet.cloud, chosen, model, epochs)
         for device, update in zip(chosen, updates, strict=True):
@@ -65,9 +61,7 @@ def edge_part(fleet: Fleet, edge: Edge, model: Handle, frequencies: Frequencies)
     training_s, energy_j = [0.0] * len(edge.devices), 0.0
     for _ in range(frequencies.edge_rounds):
         model, updates = yield from fedavg_round(fleet, edge, edge.devices, model, frequencies.local_epochs)
-        training_s = [
-            total_s + update.training_s for total_s, update in zip(training_s, updates, strict=True)
-        ]
+        training_s = [total_s + update.training_s for total_s, update in zip(training_s, updates, strict=True)]
         energy_j += sum(update.energy_j for update in updates)
     working_s = fleet.now_s - first_s
     yield edge.send(fleet.cloud, model)
@@ -87,12 +81,9 @@ def hierarchical(fleet: Fleet, policy: FrequencyPolicy) -> Process:
             CloudObservation(number, fleet.now_s, fleet.time_left_s, len(fleet.edges), reports, accuracy)
         )
         if len(plan) != len(fleet.edges) or min(map(min, plan)) < 1:
-            raise RunError(
-                f"a policy gives each of {len(fleet.edges)} edges two counts of 1 or more, not {plan}"
-            )
+            raise RunError(f"a policy gives each of {len(fleet.edges)} edges two counts of 1 or more, not {plan}")
         parts = yield fleet.gather(
-            edge_part(fleet, edge, model, Frequencies(*pair))
-            for edge, pair in zip(fleet.edges, plan, strict=True)
+            edge_part(fleet, edge, model, Frequencies(*pair)) for edge, pair in zip(fleet.edges, plan, strict=True)
         )
         models, reports = zip(*parts, strict=True)
         model = yield fleet.cloud.average(models, [report.samples for report in reports], otherwise=model)

@@ -39,17 +39,11 @@ class Scheduler(Settings):
 
 
 def find_scheduler(kind: Any) -> type[Scheduler]:
-    kinds = [
-        file.name.replace("_", "-") for file in pkgutil.iter_modules(protocols.__path__) if not file.ispkg
-    ]
+    kinds = [file.name.replace("_", "-") for file in pkgutil.iter_modules(protocols.__path__) if not file.ispkg]
     if kind is None:
         raise ScenarioError(f"this key is needed; choose from {', '.join(kinds)}", "kind")
     if kind not in kinds:
         raise ScenarioError(f"unknown kind {kind!r}; {suggest(kind, kinds)}", "kind")
     module = import_module(f"{protocols.__name__}.{kind.replace('-', '_')}")
-    own = (
-        value
-        for value in vars(module).values()
-        if isinstance(value, type) and value.__module__ == module.__name__
-    )
+    own = (value for value in vars(module).values() if isinstance(value, type) and value.__module__ == module.__name__)
     return next(value for value in own if issubclass(value, Scheduler))

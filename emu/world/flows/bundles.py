@@ -44,9 +44,7 @@ def set_level(state: State, index: int, level: float) -> None:
     bundle["level"] = level
     if level > 0:
         first = heap.top(nodes, slot_node(state.links, index, FREE_BY_FINISH))
-        heap.place(
-            nodes, TIMERS, timer, totals["now_s"] + (nodes[first]["key"] - bundle["served_bytes"]) / level
-        )
+        heap.place(nodes, TIMERS, timer, totals["now_s"] + (nodes[first]["key"] - bundle["served_bytes"]) / level)
     else:
         heap.remove(nodes, timer)
 

@@ -28,9 +28,7 @@ LINK = _record(
     "is_radio first_row rows flows sole_flow bundles first_hop visit free_flows",
 )
 # `weights` are the capacity that a byte a second takes up on each link.
-ROUTE = _record(
-    "", "hops radio_count", ("links", "i8", MAX_HOPS), ("weights", "f8", MAX_HOPS), ("radios", "i8", 2)
-)
+ROUTE = _record("", "hops radio_count", ("links", "i8", MAX_HOPS), ("weights", "f8", MAX_HOPS), ("radios", "i8", 2))
 FLOW = _record("size_bytes left_bytes since_s cap rate energy_j", "route state bundle")
 # A link's bundles are a list of hops, each named bundle x MAX_HOPS + position.
 BUNDLE = _record(
