@@ -66,12 +66,7 @@ def commands():
         for name, command in {
             "`emu check demo`": [*EMU, "check", "demo"],
             "`emu check` on 10,000 devices": [*EMU, "check", "large.yaml"],
-            "`emu run --timing-only` on them, writing 600,000 events": [
-                *EMU,
-                "run",
-                "large.yaml",
-                "--timing-only",
-            ],
+            "`emu run --timing-only` on them, writing 600,000 events": [*EMU, "run", "large.yaml", "--timing-only"],
             "A new Python, `emu.load` and those events": [
                 sys.executable,
                 "-c",

@@ -48,10 +48,4 @@ def gossip():
     rate = (long["kinds"]["compute"] - short["kinds"]["compute"]) / (long["run_s"] - short["run_s"])
     steps = emu.run(full, timing_only=True).events.query("kind == 'compute' and completed")
     peer = loop([int(node.removeprefix("device-")) for node in steps.node])
-    row(
-        "async-dsgd",
-        f"{rate:,.0f}",
-        f"{peer['rate']:,.0f}",
-        against(rate / peer["rate"], 4),
-        scores(long, peer),
-    )
+    row("async-dsgd", f"{rate:,.0f}", f"{peer['rate']:,.0f}", against(rate / peer["rate"], 4), scores(long, peer))

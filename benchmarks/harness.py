@@ -41,17 +41,8 @@ def run_peer(peer, workload):
     shuffled = [np.random.default_rng(i).permutation(shards[i]) for i in range(workload.devices)]
     np.savez(split := SCRATCH / "split.npz", samples=np.concatenate(shuffled), sizes=shards.sizes)
     with socket.create_server(("127.0.0.1", 0)) as free:
-        meeting = {
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(free.getsockname()[1]),
-            "GLOO_SOCKET_IFNAME": "lo",
-        }
-    meeting |= {
-        "WORLD_SIZE": "2",
-        "TORCHELASTIC_RUN_ID": "bench",
-        "OMP_NUM_THREADS": "1",
-        "PYTHONWARNINGS": "ignore",
-    }
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "GLOO_SOCKET_IFNAME": "lo"}
+    meeting |= {"WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "bench", "OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
     started_s = time.time()
     arguments = peer, json.dumps(asdict(workload)), split
     processes = [start("benchmarks.peers", *arguments, RANK=str(rank), **meeting) for rank in range(2)]

@@ -34,18 +34,12 @@ def score(workload, model):
     x, y = load(workload, "test")
     with torch.no_grad():
         outputs = torch.cat([model.eval()(batch) for batch in x.split(500)])
-    return {
-        "accuracy": (outputs.argmax(1) == y).double().mean().item(),
-        "loss": F.cross_entropy(outputs, y).item(),
-    }
+    return {"accuracy": (outputs.argmax(1) == y).double().mean().item(), "loss": F.cross_entropy(outputs, y).item()}
 
 
 def loop(workload, model, shards, end_round):
     distributed.init_process_group("gloo")
-    total, tensors = (
-        sum(len(y) for _, y in shards),
-        [t for t in model.state_dict().values() if t.is_floating_point()],
-    )
+    total, tensors = (sum(len(y) for _, y in shards), [t for t in model.state_dict().values() if t.is_floating_point()])
     own = sorted(shards, key=lambda shard: len(shard[1]))[distributed.get_rank() :: 2]
     for _ in range(workload.rounds + 1):
         start, mean = [tensor.clone() for tensor in tensors], [torch.zeros_like(tensor) for tensor in tensors]
@@ -105,7 +99,12 @@ def main(peer, workload_json, split_file):
     with np.load(split_file) as split:
         rows = torch.from_numpy(split["samples"]).split(split["sizes"].tolist())
     shards = [(x[row].contiguous(memory_format=torch.channels_last), y[row]) for row in rows]
-    hook = model.register_forward_pre_hook(lambda *_: (steps_s.append(time.time()), hook.remove()) and None)
+
+    def note_first_step(*_):
+        steps_s.append(time.time())
+        hook.remove()
+
+    hook = model.register_forward_pre_hook(note_first_step)
     {"loop": loop, "pfl": pfl}[peer](workload, model, shards, lambda: ends_s.append(time.perf_counter()))
     if distributed.get_rank() == 0:
         round_s = (ends_s[-1] - ends_s[0]) / max(workload.rounds, 1)

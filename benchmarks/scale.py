@@ -62,11 +62,7 @@ def scale():
         row(f"{name}, from {size:,}", ratio, f"{small['run_s']:.2f} and {large['run_s']:.2f}")
 
     (many,) = run_emu(Workload("two_nn", 10_000, 10, 2).scenario(2))
-    row(
-        "Training 10,000 devices with the 2NN",
-        against(many["peak_gb"], 2, " GB", True),
-        f"{many['run_s']:.1f}",
-    )
+    row("Training 10,000 devices with the 2NN", against(many["peak_gb"], 2, " GB", True), f"{many['run_s']:.1f}")
     for scheduler in (FLAT, {"kind": "async-dsgd"}):
         scenarios = (Workload("small", 200, 10, 1, samples=6000).scenario(rounds, scheduler) for rounds in (50, 500))
         early, late = (run_emu(scenario, to_disk=True)[0] for scenario in scenarios)

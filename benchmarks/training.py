@@ -4,12 +4,17 @@ from benchmarks.harness import against, row, run_emu, run_peer, table
 from benchmarks.workloads import MAIN, WIDE
 
 TARGETS = {"W1": (3, 2.5), "W2": (10, 5), "W3": (3, 2.2), "W4": (1.5, 1.3)}
+LEAST_TIMED_S = 2  # a shorter difference would be mostly noise
 
 
 def emu_round(workload):
     """The whole of a long `emu.run` less the whole of a one-round one, after a first call that loads the code."""
-    _, short, long = run_emu(workload.scenario(1), workload.scenario(1), workload.scenario(workload.rounds + 1))
-    return long | {"round_s": (long["run_s"] - short["run_s"]) / workload.rounds}
+    *_, long = timed = run_emu(*map(workload.scenario, (1, 1, workload.rounds + 1)))
+    rounds = workload.rounds
+    while (time_s := timed[2]["run_s"] - timed[1]["run_s"]) < LEAST_TIMED_S:
+        rounds *= 8
+        timed = run_emu(*map(workload.scenario, (1, 1, rounds + 1)))
+    return long | {"round_s": time_s / rounds}
 
 
 def scores(ours, *peers):
@@ -47,9 +52,4 @@ def other_workloads():
     for name, workload in WIDE.items():
         ours, loop = emu_round(workload), run_peer("loop", workload)
         times_s = ours["round_s"], loop["round_s"]
-        row(
-            name,
-            *(f"{time_s:.3g}" for time_s in times_s),
-            f"{times_s[1] / times_s[0]:.2g}x",
-            scores(ours, loop),
-        )
+        row(name, *(f"{time_s:.3g}" for time_s in times_s), f"{times_s[1] / times_s[0]:.2g}x", scores(ours, loop))

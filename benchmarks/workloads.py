@@ -35,11 +35,7 @@ class Workload:
             "model": {"factory": f"{Path(__file__).with_name('models.py')}:{self.model}"},
             "training": {"lr": LR} | {key: getattr(self, key) for key in ("batch_size", "momentum", "weight_decay")},
             "devices": [
-                {
-                    "count": len(part),
-                    "compute": {"epoch": f"{epoch_s} s", "power": "4 W"},
-                    "link": link,
-                }
+                {"count": len(part), "compute": {"epoch": f"{epoch_s} s", "power": "4 W"}, "link": link}
                 for part, epoch_s in zip(np.array_split(range(self.devices), 5), (3, 3.7, 4.9, 6.1, 8.3), strict=True)
             ],
             "schedulers": {"timed": scheduler or {"kind": "vanilla-fl", "local_epochs": 1}},

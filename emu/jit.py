@@ -11,9 +11,14 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+# Numba compiles a function again for each literal that it is called with. These make a literal a plain value.
+integer = cast(Callable[[Any], int], np.int64)
+flag = cast(Callable[[Any], bool], np.bool_)
 
 
 def inner(function: F) -> F:

@@ -45,10 +45,7 @@ def test_each_edge_keeps_its_own_frequencies(scenario):
             edges=[{"link": {"latency": "3.5 s"}}, {"link": {"latency": "1 s"}}],
         )
     )
-    assert results.events.query("peer == 'cloud'").set_index("node").end_s.to_dict() == {
-        "edge-0": 67,
-        "edge-1": 62,
-    }
+    assert results.events.query("peer == 'cloud'").set_index("node").end_s.to_dict() == {"edge-0": 67, "edge-1": 62}
     assert results.summary.time_s[0] == 67
 
 

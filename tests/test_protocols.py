@@ -80,8 +80,7 @@ def matrix(kind, nodes):
 
 
 @pytest.mark.parametrize(
-    ("kind", "nodes", "beta"),
-    [("star", 4, 0.75), ("ring", 4, 1 / 3), ("ring", 8, 0.804738), ("complete", 5, 0)],
+    ("kind", "nodes", "beta"), [("star", 4, 0.75), ("ring", 4, 1 / 3), ("ring", 8, 0.804738), ("complete", 5, 0)]
 )
 def test_metropolis_weights_mix_at_the_known_rate(kind, nodes, beta):
     assert np.sort(abs(np.linalg.eigvalsh(matrix(kind, nodes))))[-2] == pytest.approx(beta, abs=1e-6)
@@ -169,10 +168,9 @@ def plain_gossip(fleet, turns):
 @pytest.mark.parametrize("optimizer", [{}, {"momentum": 0.9, "weight_decay": 0.01}], ids=["plain", "momentum"])
 @pytest.mark.parametrize("kind", ["vanilla-fl", "vanilla-hfl", "dsgd", "async-dsgd"])
 def test_every_executor_equals_a_plain_loop_on_unequal_shards(scenario, tiny, kind, optimizer, executor):
-    settings = {
-        "vanilla-fl": {"local_epochs": 2},
-        "vanilla-hfl": {"local_epochs": [1, 2], "edge_rounds": [3, 1]},
-    }.get(kind, {"local_steps": 2})
+    settings = {"vanilla-fl": {"local_epochs": 2}, "vanilla-hfl": {"local_epochs": [1, 2], "edge_rounds": [3, 1]}}.get(
+        kind, {"local_steps": 2}
+    )
     typed = scenario(
         {"kind": kind, **settings},
         data={"path": tiny, "partition": {"kind": "dirichlet", "alpha": 1}},

@@ -34,17 +34,7 @@ def test_the_tables_have_their_columns(study):
     key = ["scheduler", "seed", "budget_s"]
     assert {*key, "time_s", "rounds", "accuracy", "loss", "energy_j", "bytes_sent"} <= set(results.summary)
     assert {*key, "time_s", "round", "accuracy", "loss", "energy_j", "bytes_sent", "consensus"} <= set(results.metrics)
-    assert list(results.events) == [
-        *key,
-        "kind",
-        "node",
-        "peer",
-        "start_s",
-        "end_s",
-        "bytes",
-        "energy_j",
-        "completed",
-    ]
+    assert list(results.events) == [*key, "kind", "node", "peer", "start_s", "end_s", "bytes", "energy_j", "completed"]
     assert results.summary.scheduler.tolist() == [label for label in FOUR for _ in range(2)]
     assert (results.metrics.consensus.isna() == results.metrics.scheduler.str.startswith("vanilla")).all()
     assert not list(Path().iterdir())

@@ -35,44 +35,20 @@ def _tiny_here(tiny, _in_a_scratch_folder):
     [
         ("bandwidth", "bandwith", "8: devices[0].link.bandwith: unknown key; did you mean bandwidth?"),
         ("training", "trainning", "4: trainning: unknown key; did you mean training?"),
-        (
-            "local_epochs",
-            "local_epoch",
-            "10: schedulers.flat.local_epoch: unknown key; did you mean local_epochs?",
-        ),
-        (
-            "vanilla-fl",
-            "vanila-fl",
-            "10: schedulers.flat.kind: unknown kind 'vanila-fl'; did you mean vanilla-fl?",
-        ),
+        ("local_epochs", "local_epoch", "10: schedulers.flat.local_epoch: unknown key; did you mean local_epochs?"),
+        ("vanilla-fl", "vanila-fl", "10: schedulers.flat.kind: unknown kind 'vanila-fl'; did you mean vanilla-fl?"),
         ("linear", "cnnn", "3: model.name: unknown name 'cnnn'; did you mean cnn?"),
         ("10 s", "10", "1: budget.time: 10 needs a unit, as in 30 s"),
         ("10 s", "1,5 s", "1: budget.5 s: unknown key"),
         ("10 Mbit/s", "10 MB", "8: devices[0].link.bandwidth: 'MB' is not a unit of bandwidth"),
         ("10 Mbit/s", "10 mbps", "8: devices[0].link.bandwidth: 'mbps' is not a unit of bandwidth"),
-        (
-            "10 Mbit/s",
-            "0 Mbit/s",
-            "8: devices[0].link.bandwidth: at a bandwidth of 0 no message ever arrives",
-        ),
+        ("10 Mbit/s", "0 Mbit/s", "8: devices[0].link.bandwidth: at a bandwidth of 0 no message ever arrives"),
         ("10 Mbit/s", "{trace: wifi.csv}", "8: devices[0].link.bandwidth.trace: "),
-        (
-            "10 Mbit/s",
-            "{trase: wifi.csv}",
-            "8: devices[0].link.bandwidth.trase: unknown key; did you mean trace?",
-        ),
+        ("10 Mbit/s", "{trase: wifi.csv}", "8: devices[0].link.bandwidth.trase: unknown key; did you mean trace?"),
         ("epoch: 1 s", "epoch: -1 s", "7: devices[0].compute.epoch: a time must be finite and not negative"),
-        (
-            "epoch: 1 s",
-            "epoch: 1 s, speed: 3 samples/s",
-            "7: devices[0].compute.speed: give either epoch or speed",
-        ),
+        ("epoch: 1 s", "epoch: 1 s, speed: 3 samples/s", "7: devices[0].compute.speed: give either epoch or speed"),
         ("epoch: 1 s", "trace: hwamei/pi-mnsit", "did you mean hwamei/pi-mnist?"),
-        (
-            "epoch: 1 s",
-            "trace: hwamei/alibaba-usa",
-            "7: devices[0].compute.trace: hwamei/alibaba-usa is not a load",
-        ),
+        ("epoch: 1 s", "trace: hwamei/alibaba-usa", "7: devices[0].compute.trace: hwamei/alibaba-usa is not a load"),
         ("power", "idle_power", "7: devices[0].compute.idle_power: idle_power needs power"),
         ("count: 2", "count: 2.5", "6: devices[0].count: expected a valid integer"),
         ("count: 2", "count: true", "6: devices[0].count: expected a number"),
@@ -83,17 +59,9 @@ def _tiny_here(tiny, _in_a_scratch_folder):
         ("tiny.npz", "tinny.npz", "tinny.npz does not exist"),
         ("linear", "cnn", "3: model: a CNN needs images"),
         ("vanilla-fl", "vanilla-hfl", "10: schedulers.flat.kind: a hierarchy needs edges"),
-        (
-            "vanilla-fl",
-            "dsgd, graph: {edges: [[0, 2]]}",
-            "10: schedulers.flat.graph.edges[0]: an edge joins two",
-        ),
+        ("vanilla-fl", "dsgd, graph: {edges: [[0, 2]]}", "10: schedulers.flat.graph.edges[0]: an edge joins two"),
         ("vanilla-fl", "dsgd, graph: {edges: []}", "falls into 2 parts, among them [0] and [1]"),
-        (
-            "local_epochs: 1",
-            "training: {lrr: 1}",
-            "10: schedulers.flat.training.lrr: unknown key; did you mean lr?",
-        ),
+        ("local_epochs: 1", "training: {lrr: 1}", "10: schedulers.flat.training.lrr: unknown key; did you mean lr?"),
         ("time: 10 s", "", "1: budget: nothing ends the run"),
         ("time: 10 s", "accuracy: 0.9", "1: budget: an accuracy may never be reached"),
         ("budget: {time: 10 s}", "", "budget: this key is needed"),
@@ -142,11 +110,7 @@ def test_overrides_reach_lists_short_forms_and_new_keys():
     study = Study(write("s.yaml", BASE), parse_assignments(assignments))
     scenario = study.scenario
     assert (scenario.training.lr, scenario.device_count, scenario.devices[0].link) == (0.01, 3, None)
-    assert (scenario.cloud.aggregate, scenario.model.hidden, study.schedulers["flat"].local_epochs) == (
-        2,
-        (5,),
-        7,
-    )
+    assert (scenario.cloud.aggregate, scenario.model.hidden, study.schedulers["flat"].local_epochs) == (2, (5,), 7)
 
 
 def test_an_override_changes_neither_an_alias_nor_the_callers_dict(scenario):
@@ -215,11 +179,7 @@ def test_a_factory_may_import_its_neighbours_and_edits_are_seen(scenario):
 def test_check_shows_the_fleet_the_split_and_the_job(capsys):
     status, output, _ = command(capsys, "check", write("s.yaml", BASE))
     assert status == 0
-    for part in (
-        "device-0 to 1: 1 s an epoch, 5 W training, no idle power",
-        "cloud: instant link",
-        "60 samples",
-    ):
+    for part in ("device-0 to 1: 1 s an epoch, 5 W training, no idle power", "cloud: instant link", "60 samples"):
         assert part in output
     for part in ("15 parameters", "executor: compiled", "active energy"):
         assert part in output

@@ -139,10 +139,7 @@ def test_bundled_traces_hold_the_published_figures(shared):
     traces = TraceLibrary()
     with (shared / "traces/hwamei/pi_training.csv").open() as file:
         for row in csv.DictReader(file):
-            curve, load = (
-                traces.load_curve(f"hwamei/pi-{row['dataset']}"),
-                np.array(float(row["cpu_load_percent"])),
-            )
+            curve, load = (traces.load_curve(f"hwamei/pi-{row['dataset']}"), np.array(float(row["cpu_load_percent"])))
             time_s = {"mnist": 1200, "cifar10": 1000}[row["dataset"]] / curve.speed(load)
             found = time_s, *(time_s * end for end in curve.whiskers(load)), time_s * curve.power(load) / 18
             names = "time_mean_s", "time_low_s", "time_high_s", "energy_mean_mah"

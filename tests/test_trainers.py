@@ -116,8 +116,7 @@ def test_built_in_models_equal_the_loop_in_float32(scenario, model):
 
 
 @pytest.mark.parametrize(
-    ("model", "shape", "count"),
-    [("cnn", (1, 28, 28), 21_840), ("cnn", (28, 28), 21_840), ("mlp", (784,), 199_210)],
+    ("model", "shape", "count"), [("cnn", (1, 28, 28), 21_840), ("cnn", (28, 28), 21_840), ("mlp", (784,), 199_210)]
 )
 def test_built_in_models_have_their_published_sizes(scenario, model, shape, count):
     typed = scenario(
@@ -131,18 +130,9 @@ def test_built_in_models_have_their_published_sizes(scenario, model, shape, coun
     [
         ("return self.b(self.a(x) + x)", "stacked: not compiled, as it uses add"),
         ("return self.b(self.a(self.a(x)))", "stacked: not compiled, as it uses a layer twice"),
-        (
-            "return self.b(x)",
-            "stacked: not compiled, as it has buffers, or weights that are frozen, tied or unused",
-        ),
-        (
-            "y = self.a(x); y.relu_(); return self.b(y)",
-            "stacked: not compiled, as its layers do not form one chain",
-        ),
-        (
-            "return self.b(self.a(x).tanh() if self.training else self.a(x))",
-            "stacked: not compiled, as it evaluates",
-        ),
+        ("return self.b(x)", "stacked: not compiled, as it has buffers, or weights that are frozen, tied or unused"),
+        ("y = self.a(x); y.relu_(); return self.b(y)", "stacked: not compiled, as its layers do not form one chain"),
+        ("return self.b(self.a(x).tanh() if self.training else self.a(x))", "stacked: not compiled, as it evaluates"),
         ("return self.b(self.a(x) if x.sum() > 0 else x)", "loop: not compiled, as torch.fx cannot trace it"),
         ("return self.b(self.a(x) + torch.randn_like(x))", "not stacked, as it draws random numbers"),
     ],
@@ -205,9 +195,7 @@ def test_a_diverged_model_scores_nothing_and_spoils_no_other_run(scenario, execu
     calm = {"kind": "vanilla-fl", "local_epochs": 1}
     training = {"lr": 0.1, "loss": "mse", "executor": executor}
     typed = scenario(
-        schedulers={"wild": calm | {"training": {"lr": 1e9}}, "it": calm},
-        training=training,
-        budget={"rounds": 5},
+        schedulers={"wild": calm | {"training": {"lr": 1e9}}, "it": calm}, training=training, budget={"rounds": 5}
     )
     wild, other = emu.run(typed).summary.itertuples()
     assert (wild.accuracy, np.isnan(wild.loss)) == (0, True)

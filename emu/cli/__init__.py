@@ -14,8 +14,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=N
 
 ScenarioName = Annotated[str, typer.Argument(metavar="SCENARIO", help="A YAML file, or a bundled name.")]
 Assignments = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in training.lr=0.1."),
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in training.lr=0.1.")
 ]
 Device = Annotated[str, typer.Option(metavar="cpu|cuda", help="Where models are trained.")]
 

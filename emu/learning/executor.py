@@ -112,16 +112,7 @@ def _job(weight: float, term: Handle) -> Job:
         return Job(weight, term.value)
     assert isinstance(term, Trained)
     velocity = term.previous.state if term.previous else None
-    return Job(
-        weight,
-        term.start.value,
-        term.device,
-        term.first_step,
-        term.steps,
-        term.lr,
-        velocity,
-        term.keeps_state,
-    )
+    return Job(weight, term.start.value, term.device, term.first_step, term.steps, term.lr, velocity, term.keeps_state)
 
 
 def _added(total: Weights, part: Weights) -> Weights:

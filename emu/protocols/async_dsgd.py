@@ -4,8 +4,7 @@ A new model goes to each neighbour that has none of this device's on the way, so
 """
 
 from functools import partial
-
-from simpy.events import Event
+from typing import Any
 
 from emu.errors import ScenarioError
 from emu.handles import Handle
@@ -31,7 +30,7 @@ class AsyncDSGD(Gossip):
         device, model = around.device, fleet.first_model
         in_flight: set[Device] = set()
 
-        def deliver(neighbour: Device, message: Event) -> None:
+        def deliver(neighbour: Device, message: Any) -> None:
             held[neighbour][device] = message.value
             in_flight.remove(neighbour)
 

@@ -20,10 +20,7 @@ def comparison(results: Results) -> Table:
         "Loss": ("loss", _loss),
         "Rounds": ("rounds", _mean),
         "Time (s)": ("time_s", _mean),
-        f"{energy} (mAh/device)": (
-            "energy_j",
-            lambda joules: _mean(joules / JOULES_PER_MAH / manifest["devices"]),
-        ),
+        f"{energy} (mAh/device)": ("energy_j", lambda joules: _mean(joules / JOULES_PER_MAH / manifest["devices"])),
         "Sent (MB)": ("bytes_sent", lambda sizes: _mean(sizes / 1e6)),
     }
     shown = {
@@ -34,11 +31,7 @@ def comparison(results: Results) -> Table:
     seeds = summary.seed.nunique()
     title = f"{manifest['name']}: " + (f"mean ± deviation over {seeds} seeds" if seeds > 1 else "one seed")
     table = Table(
-        title=Text(title, "bold"),
-        title_justify="left",
-        box=box.SIMPLE_HEAD,
-        pad_edge=False,
-        padding=(0, 0, 0, 1),
+        title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1)
     )
     table.add_column("Scheduler", overflow="fold")
     for title in shown:

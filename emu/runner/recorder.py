@@ -112,7 +112,6 @@ class Recorder:
         self._last_round_s = now_s
         if self._rounds_this_instant > _MOST_ROUNDS_AN_INSTANT and not self.may_stand_still:
             raise ScenarioError(
-                f"rounds take no time at {now_s:g} s, so the run could never end; add a budget of rounds",
-                "budget",
+                f"rounds take no time at {now_s:g} s, so the run could never end; add a budget of rounds", "budget"
             )
         self.after_round(not self._is_gossip)

@@ -42,12 +42,7 @@ class Run:
         self._recorder = Recorder(self._world, len(self._fleet.devices), first_model, executor)
         self._fleet._start(first_model, self._recorder)
         self._referee = Referee(
-            self._world,
-            self._recorder,
-            scenario.budget,
-            scenario.evaluate,
-            blueprint.peak_power_w,
-            show_progress,
+            self._world, self._recorder, scenario.budget, scenario.evaluate, blueprint.peak_power_w, show_progress
         )
 
     def questions(self) -> Generator[list[Any], list[Any], None]:

@@ -5,16 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PlainValidator, ValidationInfo, model_validator
 
 from emu.errors import ScenarioError
-from emu.scenario.fields import (
-    Count,
-    ExistingPath,
-    Index,
-    NotNegative,
-    Positive,
-    Settings,
-    at_most_one,
-    find_path,
-)
+from emu.scenario.fields import Count, ExistingPath, Index, NotNegative, Positive, Settings, at_most_one, find_path
 
 _PARTITION_OF_KEY = {"per_device": "labels", "alpha": "dirichlet", "min_samples": "dirichlet"}
 

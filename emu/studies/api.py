@@ -98,12 +98,7 @@ def _executors(study: Study, workers: int | None, stack: ExitStack) -> Callable[
 
 
 def _run_one(
-    study: Study,
-    label: str,
-    seed: int,
-    executor: Executor | None,
-    path: Path | None,
-    show: Callable[[float], None],
+    study: Study, label: str, seed: int, executor: Executor | None, path: Path | None, show: Callable[[float], None]
 ) -> Record:
     blueprint = study.blueprint(label, seed)
     key = RunKey(label, seed, study.scenario.budget.time or math.nan)

@@ -39,7 +39,8 @@ def _fleet(study: Study) -> Iterator[str]:
     for edges in scenario.edges:
         devices = _range([members[edge] for edge in range(first, first + edges.count)])
         links = f"{_link('link', edges.link)}, {_link('lan', edges.lan)}"
-        yield f"{_span('edge', first, edges.count)}: {devices} devices each, {links}, aggregates in {edges.aggregate:g} s"
+        span = _span("edge", first, edges.count)
+        yield f"{span}: {devices} devices each, {links}, aggregates in {edges.aggregate:g} s"
         first += edges.count
     yield f"cloud: {_link('link', scenario.cloud.link)}, aggregates in {scenario.cloud.aggregate:g} s"
 
@@ -59,7 +60,8 @@ def _data(study: Study) -> Iterator[str]:
 def _models(study: Study) -> Iterator[str]:
     seed, model = study.scenario.seeds[0], study.scenario.model
     task = study.task(study.labels[0], seed)
-    yield f"{Path(model.factory).name if model.factory else model.name}: {task.parameter_count:,} parameters, {task.model_bytes:,} B"
+    name = Path(model.factory).name if model.factory else model.name
+    yield f"{name}: {task.parameter_count:,} parameters, {task.model_bytes:,} B"
     yield from dict.fromkeys(
         f"executor: {trainer.name} ({why})" for trainer, why in (study.trainer(label, seed) for label in study.labels)
     )
@@ -69,7 +71,8 @@ def _job(study: Study) -> Iterator[str]:
     scenario, budget = study.scenario, study.scenario.budget
     limits = {"s": budget.time, "rounds": budget.rounds, "J": budget.energy, "accuracy": budget.accuracy}
     until = " or ".join(f"{limit:,.10g} {unit}" for unit, limit in limits.items() if limit is not None)
-    yield f"{len(study.labels) * len(scenario.seeds):,} runs ({len(study.labels)} schedulers x {len(scenario.seeds)} seeds), each until {until}"
+    schedulers, seeds = len(study.labels), len(scenario.seeds)
+    yield f"{schedulers * seeds:,} runs ({schedulers} schedulers x {seeds} seeds), each until {until}"
     blueprint = study.blueprint(study.labels[0], scenario.seeds[0])
     speed = sum(plan.processor.speed.mean for plan in blueprint.devices) / blueprint.charge
     if budget.time and speed < math.inf:

@@ -100,7 +100,9 @@ class Study:
         return self._data[training.loss, training.dtype]
 
     def _load_data(self) -> dict[tuple[str, str], Dataset]:
-        forms = {(training.loss, training.dtype) for training in map(self.training, self.schedulers)}
+        forms: set[tuple[str, str]] = {
+            (training.loss, training.dtype) for training in map(self.training, self.schedulers)
+        }
         with ThreadPoolExecutor(1) as thread:  # importing torch takes seconds, in which the files can be read
             loading = thread.submit(lambda: {form: load_dataset(self.scenario.data, *form) for form in forms})
             if self.needs_model:

@@ -56,7 +56,7 @@ class Clock(simpy.Environment):
         self._questions: list[tuple[Any, Event]] = []
         self._sequence = count()
 
-    def timeout(self, delay: float = 0, value: Any = None) -> Timeout:  # type: ignore[override]
+    def timeout(self, delay: float = 0, value: Any = None) -> Timeout:
         return Timeout(self, checked_delay(delay, "a timeout"), value)
 
     def at(self, time_s: float, activity: Activity) -> None:

@@ -50,10 +50,7 @@ class Hardware:
             with under("epoch"):
                 listed_s = self._traces.durations(compute.epoch) if isinstance(compute.epoch, Traced) else compute.epoch
             mean_s = float(np.mean(listed_s))
-            speed, stretch = (
-                Constant(mean_shard / mean_s),
-                lambda k, _: float(listed_s[k % len(listed_s)]) / mean_s,
-            )
+            speed, stretch = (Constant(mean_shard / mean_s), lambda k, _: float(listed_s[k % len(listed_s)]) / mean_s)
         else:
             speed = self._signal(compute, "speed", units.SPEED, node)
         if power is None and compute.idle_power is not None:
@@ -99,8 +96,7 @@ class Hardware:
             return Replay(series, traced.offset)
         is_shared = self._users[traced.trace] > 1
         return Replay(
-            series,
-            series.period_s * streams.uniform(streams.key(self._seed, "offset", node)) if is_shared else 0.0,
+            series, series.period_s * streams.uniform(streams.key(self._seed, "offset", node)) if is_shared else 0.0
         )
 
     def _sampled_stretch(self, curve: LoadCurve, load: Signal, node: str) -> Callable[[int, float], float]:

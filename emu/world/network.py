@@ -57,9 +57,7 @@ class Network:
         self._has_radios = any(channels.is_radio)
         self._engine: Engine | None = None
         if not all(channels.is_radio):
-            from emu.world.flows import (
-                engine,
-            )  # Numba takes half a second, which instant links can do without
+            from emu.world.flows import engine  # Numba takes half a second, which instant links can do without
 
             self._engine = engine.Engine(channels.signals, channels.is_radio, INSTANT_S)
 

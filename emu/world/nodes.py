@@ -71,7 +71,11 @@ class Node(Station):
     def post(self, peer: "Node", content: Any, tag: Hashable, size_bytes: float | None = None) -> Event:
         """Send to the peer's mailbox, for its `receive` with the same tag. Use a tag once for each peer."""
         transfer = self.send(peer, content, size_bytes)
-        transfer.callbacks.append(lambda _: peer._mailbox(self, tag).succeed(content))
+
+        def deliver(_: Event) -> None:
+            peer._mailbox(self, tag).succeed(content)
+
+        transfer.callbacks.append(deliver)
         return transfer
 
     def receive(self, peer: "Node", tag: Hashable) -> Event:

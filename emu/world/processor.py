@@ -8,7 +8,7 @@ from emu.traces.series import Signal
 
 @dataclass(frozen=True, slots=True)
 class Processor:
-    """`stretch(k, start_s)` multiplies the work of the device's kth epoch, for lists and sampled summaries. Its mean is 1."""
+    """`stretch(k, start_s)` multiplies the work of the device's kth epoch, by 1 on average."""
 
     speed: Signal
     stretch: Callable[[int, float], float] | None

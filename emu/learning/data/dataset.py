@@ -41,7 +41,7 @@ class Dataset:
         def convert(samples: Samples) -> Samples:
             x_dtype = np.int64 if keep_integers and samples.x.dtype.kind in "iu" else dtype
             y_dtype = np.int64 if self.classes else dtype
-            return Samples(np.require(samples.x, x_dtype, "CW"), np.require(samples.y, y_dtype, "CW"))
+            return Samples(np.require(samples.x, x_dtype, ["C", "W"]), np.require(samples.y, y_dtype, ["C", "W"]))
 
         return replace(self, train=convert(self.train), test=convert(self.test))
 

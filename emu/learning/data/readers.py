@@ -33,8 +33,8 @@ def _digits() -> Arrays:
     """scikit-learn's 8x8 digits, with every fifth image of each label kept for testing."""
     # `load_digits` reads this same file, but importing it takes longer than a small study.
     package = find_spec("sklearn")
-    assert package is not None and package.origin is not None
-    rows = np.loadtxt(Path(package.origin).parent / "datasets/data/digits.csv.gz", delimiter=",")
+    assert package is not None
+    rows = np.loadtxt(Path(str(package.origin)).parent / "datasets/data/digits.csv.gz", delimiter=",")
     x, y = rows[:, :-1].reshape(-1, 1, 8, 8) / 16, rows[:, -1].astype(int)
     is_test = np.zeros(len(y), bool)
     is_test[np.argsort(y, kind="stable")[::5]] = True

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emu.jit import entry, inner
+from emu.jit import entry, inner, integer
 
 
 @inner
@@ -11,7 +11,7 @@ def mix(key: int, number: int) -> int:
     bits = np.uint64(key) + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(1))
+    return integer((bits ^ (bits >> np.uint64(31))) >> np.uint64(1))
 
 
 @inner

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from emu.jit import inner
+from emu.jit import inner, integer
 from emu.learning.kernels.simd import multiply_tiles
 
-ADD = np.int64(-1)  # in place of a bias: add to what the target holds
+ADD = integer(-1)  # in place of a bias: add to what the target holds
 Operand = tuple[int, int, int]  # where it starts in `work`, and where its two tables of offsets start
 
-_ROW_BLOCK = 40
+_ROW_BLOCK = 160
 _PANEL_VECTORS = 768  # of b, which stay in the first cache while the rows pass
 
 
@@ -29,7 +29,7 @@ def multiply(
     or sparse operand is just another table. A column is one vector wide.
     """
     rows, depth, columns = sizes
-    depth_block = max(_PANEL_VECTORS // columns, 48)
+    depth_block = max(_PANEL_VECTORS // columns, 96)
     depth_block = -(-depth // max(-(-depth // depth_block), 1))
     widest = 10 if rows == 1 else 2 if rows == 5 or rows == 10 else 3
     for first_depth in range(0, depth, max(depth_block, 1)):
@@ -41,7 +41,7 @@ def multiply(
                 row = first_row
                 while row < last_row:
                     height = min(8 if width == 1 else 5 if width == 2 else 4, last_row - row)
-                    count = np.int64(np.uint32(last_row - row) // np.uint32(height))
+                    count = integer(np.uint32(last_row - row) // np.uint32(height))
                     a_tile = a[0], a[1] + row, a[2] + first_depth
                     b_tile = b[0], b[1] + first_depth, b[2] + column
                     c_tile = c[0], c[1] + row, c[2] + column, bias if first_depth == 0 else ADD

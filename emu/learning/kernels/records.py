@@ -15,11 +15,12 @@ LAYER = _record(
     # WEIGHTED: a patch of x starts at one of `origins` and has `depth` inputs, at `offsets` from there. Their
     # weights are the `weight_rows` of a matrix `pitch` wide. Runs of them are covered by vectors at `covers`.
     # Each `window` patches in a row are max-pooled into one of a sample's `positions`, at one of `y_rows`.
-    "origins offsets depth weights weight_rows bias has_bias channels pitch columns covers cover_count "
-    "cover_columns channel_offsets transposed_rows window positions y_rows choices live_offsets live_rows live_depth "
+    "origins offsets depth weights weight_rows bias has_bias channels pitch columns column_count "
+    "covers cover_count cover_columns span channel_offsets transposed_rows window positions y_rows choices "
+    "live_offsets live_rows live_depth "
     # GATHER: in `depth` pairs, the output at one of `y_rows` gains `factor` x the input at one of `sources`.
     # Others act in place and keep their `slopes`. DROPOUT draws once for all the `sources` that are equal.
-    "sources slopes",
+    "sources by_vectors slopes",
     "factor",
 )
 PROGRAM = _record(

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from emu.jit import entry, inner
+from emu.jit import entry, flag, inner
 from emu.learning.kernels import unweighted, weighted
 from emu.learning.kernels.batches import fill_batch, mix
 from emu.learning.kernels.records import GATHER, WEIGHTED
@@ -61,13 +61,13 @@ def _step(
     """One step of SGD as `torch.optim.SGD` takes it. With a negative key, only the loss and right answers."""
     samples, size = len(batch), program["x_size"]
     for row in range(samples):
-        assign(part(work, program["x"] + row * size, size), data[0][batch[row]], np.float64(1))
+        assign(part(work, program["x"] + row * size, data[0].shape[1]), data[0][batch[row]], np.float64(1))
     for index in range(len(layers)):
         layer = layers[index]
         if layer["kind"] == WEIGHTED:
             weighted.forward(work, table, program, layer, samples)
         elif layer["kind"] == GATHER:
-            unweighted.gather(work, table, layer, samples, np.bool_(False))
+            unweighted.gather(work, table, program, layer, samples, flag(False))
         else:
             unweighted.activate(work, table, layer, samples, mix(key, index) if key >= 0 else key)
     score = _loss(work, table, program, batch, data)
@@ -88,7 +88,7 @@ def _step(
             if not layer["passes_back"]:
                 break
         elif layer["kind"] == GATHER:
-            unweighted.gather(work, table, layer, samples, np.bool_(True))
+            unweighted.gather(work, table, program, layer, samples, flag(True))
         else:
             unweighted.apply_slopes(work, layer, samples)
     if not is_plain:

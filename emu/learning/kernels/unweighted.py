@@ -4,35 +4,31 @@ import math
 
 import numpy as np
 
-from emu.jit import inner
+from emu.jit import inner, integer
 from emu.learning.kernels.batches import mix
+from emu.learning.kernels.product import ADD, multiply
 from emu.learning.kernels.records import DROPOUT, GELU, RELU, SIGMOID, TANH
 from emu.learning.kernels.vectors import clear, part
 
 
 @inner
-def gather(work: np.ndarray, table: np.ndarray, layer: np.void, samples: int, backwards: bool) -> None:
-    x_size, y_size, factor = layer["x_size"], layer["y_size"], work.dtype.type(layer["factor"])
-    outputs, inputs = (
-        part(table, layer["y_rows"], layer["depth"]),
-        part(table, layer["sources"], layer["depth"]),
-    )
-    for sample in range(samples):
-        if backwards:
-            target, source = (
-                part(work, layer["dx"] + sample * x_size, x_size),
-                work[layer["dy"] + sample * y_size :],
-            )
-            targets, sources = inputs, outputs
+def gather(work: np.ndarray, table: np.ndarray, program: np.void, layer: np.void, samples: int, back: bool) -> None:
+    source, source_size, sources = layer["x"], layer["x_size"], layer["sources"]
+    target, target_size, targets = layer["y"], layer["y_size"], layer["y_rows"]
+    if back:
+        source, target = layer["dy"], layer["dx"]
+        source_size, sources, target_size, targets = target_size, targets, source_size, sources
+    zeros, one, factor = program["zeros"], integer(1), work.dtype.type(layer["factor"])
+    for _ in range(samples):
+        clear(part(work, target, target_size))
+        if layer["by_vectors"]:
+            ones, sizes = (program["one"], zeros, zeros), (one, one, layer["depth"])
+            multiply(work, table, sizes, ones, (source, zeros, sources), (target, zeros, targets), layer["factor"], ADD)
         else:
-            target, source = (
-                part(work, layer["y"] + sample * y_size, y_size),
-                work[layer["x"] + sample * x_size :],
-            )
-            targets, sources = outputs, inputs
-        clear(target)
-        for pair in range(len(targets)):
-            target[np.uint64(targets[pair])] += factor * source[np.uint64(sources[pair])]
+            for pair in range(layer["depth"]):
+                value = work[np.uint64(source + table[np.uint64(sources + pair)])]
+                work[np.uint64(target + table[np.uint64(targets + pair)])] += factor * value
+        source, target = source + source_size, target + target_size
 
 
 @inner
@@ -46,10 +42,11 @@ def activate(work: np.ndarray, table: np.ndarray, layer: np.void, samples: int, 
             slopes[index] = one if values[index] > 0 else factor
             values[index] *= slopes[index]
     elif kind == DROPOUT:
-        kept, threshold = work.dtype.type(1 / (1 - layer["factor"])), np.int64(layer["factor"] * 2**62) * 2
+        kept, threshold = work.dtype.type(1 / (1 - layer["factor"])), integer(layer["factor"] * 2**62) * 2
         draws = part(table, layer["sources"], size)
         for sample in range(samples if key >= 0 else 0):
-            sample_key, row, mask = mix(key, sample), values[sample * size :], slopes[sample * size :]
+            sample_key = mix(key, sample)
+            row, mask = part(values, sample * size, size), part(slopes, sample * size, size)
             for index in range(size):
                 mask[index] = kept * work.dtype.type(mix(sample_key, draws[index]) >= threshold)
                 row[index] *= mask[index]

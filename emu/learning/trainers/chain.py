@@ -184,7 +184,7 @@ def _plain(kind: str) -> Callable[..., Layer]:
     return lambda *_, **__: Layer(kind)
 
 
-_READERS: dict[Any, Callable[..., Layer | None]] = {
+_READERS: dict[Any, Any] = {
     **dict.fromkeys(["view", "reshape", "flatten", "unflatten", "unsqueeze", "squeeze"], _plain("reshape")),
     **dict.fromkeys(["contiguous", torch.flatten, torch.reshape, torch.squeeze, torch.unsqueeze], _plain("reshape")),
     **dict.fromkeys(["relu", "relu_", torch.relu, torch.relu_, functional.relu], _plain("relu")),

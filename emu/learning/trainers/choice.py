@@ -1,5 +1,7 @@
 """Picks the fastest trainer that a model's layers allow."""
 
+from collections.abc import Callable
+
 import torch
 from torch import nn
 
@@ -10,7 +12,11 @@ from emu.learning.trainers.compiled import CompiledTrainer
 from emu.learning.trainers.loop import LoopTrainer
 from emu.learning.trainers.stacked import StackedTrainer
 
-TRAINERS = {"compiled": CompiledTrainer, "stacked": StackedTrainer, "loop": LoopTrainer}
+TRAINERS: dict[str, Callable[[Task, str], Trainer]] = {
+    "compiled": CompiledTrainer,
+    "stacked": StackedTrainer,
+    "loop": LoopTrainer,
+}
 _MOST_STACKED_ON_CPU = 60_000  # parameters
 
 

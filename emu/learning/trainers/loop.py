@@ -119,11 +119,7 @@ class LoopTrainer:
     def _batches(self, job: Job) -> list[Tensor]:
         task = self.task
         rows = batches(
-            task.shards[job.device],
-            task.batch_keys[job.device],
-            job.first_step,
-            job.steps,
-            task.training.batch_size,
+            task.shards[job.device], task.batch_keys[job.device], job.first_step, job.steps, task.training.batch_size
         )
         return [torch.as_tensor(row, device=self.device) for row in rows]
 

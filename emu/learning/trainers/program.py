@@ -40,7 +40,7 @@ class Program:
         self._scratch = self._transposed = self._positions = 1
         self._layers: list[dict[str, Any]] = []
         self._layout = np.arange(math.prod(shape)).reshape(shape)
-        self._tensor = first = self._new_tensor(self._layout.size)
+        self._tensor = first = self._new_tensor(self._pitch(self._layout.size))
 
         for layer, pool in _with_pools_joined(chain, training.loss):
             if layer.kind == "reshape":
@@ -87,6 +87,11 @@ class Program:
     def _padded(self, count: int) -> int:
         return -(-count // self._lanes) * self._lanes
 
+    def _pitch(self, count: int) -> int:
+        """Rows a multiple of 512 bytes apart would crowd into a few sets of the cache."""
+        padded = self._padded(count)
+        return padded + 2 * self._lanes if padded // self._lanes * VECTOR_BYTES % 512 == 0 else padded
+
     def _buffer(self, floats: int) -> int:
         start = self._buffer_size
         self._buffer_size += self._padded(floats) + self._lanes  # the last vector of a patch may overhang
@@ -109,17 +114,21 @@ class Program:
 
     def _image(self, channels: int, *sides: int) -> tuple[np.ndarray, int]:
         """The layout and size of a new tensor. Ahead of all weights it has no gradient, and needs no padding."""
-        pitch = self._padded(channels) if self.size else channels
+        pitch = self._pitch(channels) if self.size else channels
         layout = np.arange(math.prod(sides) * pitch).reshape(*sides, pitch)
         return np.moveaxis(layout, -1, 0)[:channels], layout.size
 
     def _gather(self, layout: np.ndarray, size: int, targets: np.ndarray, sources: np.ndarray, factor: float) -> None:
+        lanes = self._lanes
+        by_vectors = all(
+            self.size and (offsets[::lanes] % lanes == 0).all() and (np.diff(offsets, axis=0) == 1).all()
+            for offsets in (targets, sources)
+        )
+        if by_vectors:
+            targets, sources = targets[::lanes], sources[::lanes]
         order = np.argsort(sources, axis=None, kind="stable")
-        pairs = {
-            "y_rows": self._table(targets.ravel()[order]),
-            "sources": self._table(sources.ravel()[order]),
-        }
-        self._add(layout, size, kind=records.GATHER, depth=sources.size, factor=factor, **pairs)
+        pairs = {"y_rows": self._table(targets.ravel()[order]), "sources": self._table(sources.ravel()[order])}
+        self._add(layout, size, kind=records.GATHER, depth=sources.size, factor=factor, by_vectors=by_vectors, **pairs)
 
     def _average_pool(self, layer: Layer) -> None:
         assert layer.window is not None
@@ -157,12 +166,12 @@ class Program:
             origins = _windows(origins, pool)
             sides, window = origins.shape[:2], math.prod(pool.kernel)
         lanes, channels, x_size = self._lanes, layer.shape[0], self._tensor["y_size"]
-        pitch, positions = self._padded(channels), self._capacity * math.prod(sides)
+        pitch, positions = self._pitch(channels), self._capacity * math.prod(sides)
         covers = _cover(offsets, lanes)
         cover = np.searchsorted(covers, offsets, side="right") - 1
-        rows, span = (cover * lanes + offsets - covers[cover]) * pitch, len(covers) * lanes
+        rows, span = (cover * lanes + offsets - covers[cover]) * pitch, self._pitch(len(covers) * lanes)
 
-        weights, bias = self.size, self.size + span * pitch
+        weights, bias = self.size, self.size + len(covers) * lanes * pitch
         self.size = bias + pitch
         for name, places in ((layer.weight, weights + rows), (layer.bias, bias)):
             if name in self.places:
@@ -178,8 +187,10 @@ class Program:
         inputs = {"offsets": offsets.ravel()[order], "weight_rows": rows.ravel()[order]}
         tables = {name: self._table(table) for name, table in inputs.items()}
         live = list(tables.values()) if layer.window else [self._table(table) for table in inputs.values()]
+        layout, size = self._image(channels, *sides)
         self._add(
-            *self._image(channels, *sides),
+            layout,
+            size,
             kind=records.WEIGHTED,
             passes_back=weights > 0,
             origins=self._table(np.add.outer(np.arange(self._capacity) * x_size, origins)),
@@ -193,6 +204,8 @@ class Program:
             has_bias=layer.bias is not None,
             channels=channels,
             pitch=pitch,
+            span=span,
+            column_count=self._padded(channels) // lanes,
             columns=self._table(np.arange(0, pitch, lanes)),
             covers=self._table(covers),
             cover_count=len(covers),
@@ -230,8 +243,8 @@ def _keeps_order(layer: Layer) -> bool:
 def _windows(layout: np.ndarray, window: Window) -> np.ndarray:
     """The last two axes become four: where a window lies, and the places inside it."""
     reach = [(size - 1) * gap + 1 for size, gap in zip(window.kernel, window.dilation, strict=True)]
-    steps = [slice(None, None, step) for step in (*window.stride, *window.dilation)]
-    return sliding_window_view(layout, reach, axis=(-2, -1))[..., *steps]  # type: ignore[call-overload]
+    (down, right), (gap_down, gap_right) = window.stride, window.dilation
+    return sliding_window_view(layout, reach, axis=(-2, -1))[..., ::down, ::right, ::gap_down, ::gap_right]
 
 
 def _cover(offsets: np.ndarray, lanes: int) -> np.ndarray:

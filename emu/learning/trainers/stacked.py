@@ -53,8 +53,7 @@ class StackedTrainer(LoopTrainer):
                 velocity[rows] = some_velocity
         for row, job in enumerate(jobs):
             yield Outcome(
-                Weights(flats[row]),
-                velocity[row].clone() if velocity is not None and job.keeps_velocity else None,
+                Weights(flats[row]), velocity[row].clone() if velocity is not None and job.keeps_velocity else None
             )
 
     def _alike_steps(self, jobs: list[Job]) -> Iterator[tuple[list[int], float, Tensor]]:

@@ -49,7 +49,7 @@ class Gossip(Scheduler):
 
     def neighbourhoods(self, fleet: Fleet) -> list[Neighbourhood]:
         devices = fleet.devices
-        edge_by_edge = [device.index for server in fleet.edges or [fleet.cloud] for device in server.devices]
+        edge_by_edge = [device.index for edge in fleet.edges for device in edge.devices] or range(len(devices))
         rows = metropolis_weights(self.graph.build(edge_by_edge))
         return [
             Neighbourhood(device, rows[index].pop(index), {devices[other]: w for other, w in rows[index].items()})

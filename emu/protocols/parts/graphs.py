@@ -31,12 +31,7 @@ class Graph(Settings):
         import networkx as nx
 
         if self.kind is not None:
-            make = {
-                "ring": nx.cycle_graph,
-                "path": nx.path_graph,
-                "star": nx.star_graph,
-                "complete": nx.complete_graph,
-            }
+            make = {"ring": nx.cycle_graph, "path": nx.path_graph, "star": nx.star_graph, "complete": nx.complete_graph}
             return make[self.kind if len(order) > 1 else "path"](order)
         graph = nx.empty_graph(order)
         for position, (one, other) in enumerate(self.edges or ()):

@@ -5,7 +5,7 @@ A heap is named by a head node, whose left child is the smallest. Node 0 stands 
 
 import numpy as np
 
-from emu.jit import inner
+from emu.jit import flag, inner
 
 NODE = np.dtype([("key", "f8"), ("left", "i8"), ("right", "i8"), ("parent", "i8")], align=True)
 
@@ -45,7 +45,7 @@ def place(nodes: np.ndarray, head: int, index: int, key: float) -> None:
     """Put a node into a heap, out of any other."""
     remove(nodes, index)
     nodes[index]["key"] = key
-    _meld(nodes, nodes[head]["left"], index, head, np.bool_(True))
+    _meld(nodes, nodes[head]["left"], index, head, flag(True))
 
 
 @inner

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emu.jit import inner
+from emu.jit import inner, integer
 
 MAX_HOPS = 8  # device, lan, edge, cloud, and the same four again
 NONE = -1
-WAITING, CAPPED, FREE = np.arange(3)
+WAITING, CAPPED, FREE = map(integer, range(3))
 
 
 def _record(floats: str, integers: str, *arrays: tuple[str, str, int]) -> np.dtype:
@@ -40,8 +40,7 @@ BUNDLE = _record(
     ("previous_hop", "i8", MAX_HOPS),
 )
 TOTALS = _record(
-    "now_s rate in_flight_bytes radio_w radio_j",
-    "moving arrivals changed visit spare_bundle bundles_made has_moved",
+    "now_s rate in_flight_bytes radio_w radio_j", "moving arrivals changed visit spare_bundle bundles_made has_moved"
 )
 
 
@@ -58,9 +57,9 @@ class State(NamedTuple):
 
 
 # Heap nodes: none, two heads, two for each link, then six for each slot. A slot holds a flow and a bundle.
-TIMERS, BOUNDS = np.int64(1), np.int64(2)
-CHANGE, BOUND = np.arange(2)
-FINISH, CAP, BUNDLE_FINISH, FREE_BY_FINISH, FREE_BY_CAP, CAPPED_BY_CAP = np.arange(6)
+TIMERS, BOUNDS = integer(1), integer(2)
+CHANGE, BOUND = map(integer, range(2))
+FINISH, CAP, BUNDLE_FINISH, FREE_BY_FINISH, FREE_BY_CAP, CAPPED_BY_CAP = map(integer, range(6))
 FIRST_LINK_NODE, NODES_PER_LINK, NODES_PER_SLOT = 3, 2, 6
 
 

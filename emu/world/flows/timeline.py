@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from emu.jit import entry, inner
+from emu.jit import entry, flag, inner, integer
 from emu.world.flows import heap
 from emu.world.flows.bundles import join, leave, mark_changed
 from emu.world.flows.sharing import solve
@@ -106,14 +106,14 @@ def _wake(state: State, index: int, until_s: float) -> None:
         heap.place(state.nodes, TIMERS, slot_node(state.links, index, FINISH), back_s)
     else:
         state.totals[0]["has_moved"] = True
-        _switch(state, index, np.int64(1), until_s)
+        _switch(state, index, integer(1), until_s)
 
 
 @inner
 def _stop(state: State, index: int, is_done: bool, until_s: float) -> None:
     """Take a moving flow off the network. It has arrived, or it waits to be woken."""
     totals, flow = state.totals[0], state.flows[index]
-    _switch(state, index, np.int64(-1), until_s)
+    _switch(state, index, integer(-1), until_s)
     if is_done or flow["left_bytes"] <= flow["rate"] * (until_s - totals["now_s"]):
         totals["in_flight_bytes"] -= flow["size_bytes"] - flow["left_bytes"]
         state.arrived[totals["arrivals"]] = index
@@ -127,7 +127,7 @@ def _change(state: State, index: int, until_s: float) -> None:
     """Move a busy link or radio on to the next row of its series."""
     link, links, nodes = state.links[index], state.links, state.nodes
     if link["is_radio"]:
-        _count(state, index, np.int64(0), until_s)
+        _count(state, index, integer(0), until_s)
         return
     value, change_s = link["value"], link["change_s"]
     _read_series(link, state.rows, until_s)
@@ -139,7 +139,7 @@ def _change(state: State, index: int, until_s: float) -> None:
                 bundle = link["first_hop"] // MAX_HOPS
                 free = heap.top(nodes, slot_node(links, bundle, FREE_BY_FINISH))
                 flow = slot_of(links, free or heap.top(nodes, slot_node(links, bundle, CAPPED_BY_CAP)))
-            _stop(state, flow, np.bool_(False), until_s)
+            _stop(state, flow, flag(False), until_s)
         return
     heap.place(nodes, TIMERS, link_node(index, CHANGE), link["change_s"])
     if link["flows"] > 1:
@@ -179,7 +179,7 @@ def advance(state: State, limit_s: float, instant_s: float, cut: bool) -> tuple[
         _pass_time(totals, limit_s)
         for index in range(len(state.flows)):
             if state.flows[index]["state"] != WAITING:
-                _stop(state, index, np.bool_(False), limit_s)
+                _stop(state, index, flag(False), limit_s)
         return limit_s, np.inf, 0
     for _ in range(MAX_STEPS):
         due_s = heap.least(nodes, TIMERS)
@@ -198,6 +198,6 @@ def advance(state: State, limit_s: float, instant_s: float, cut: bool) -> tuple[
             else:
                 if node == slot_node(links, slot, BUNDLE_FINISH):
                     slot = slot_of(links, heap.top(nodes, slot_node(links, slot, FREE_BY_FINISH)))
-                _stop(state, slot, np.bool_(True), until_s)
+                _stop(state, slot, flag(True), until_s)
         solve(state)
     return totals["now_s"], heap.least(nodes, TIMERS), totals["arrivals"]
