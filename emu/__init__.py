@@ -3,12 +3,17 @@
 from importlib import import_module
 from typing import Any
 
+import gymnasium
+
 __version__ = "0.1.0"
 
-# Imported on first use, so that `emu --help` loads no numerical library.
+gymnasium.register("emu/Hwamei-v0", "emu.rl.hwamei_env:HwameiEnv")
+
+# Imported on first use, so that `emu --help` stays quick.
 _HOMES = {
     "run": "emu.studies.api",
     "load": "emu.studies.api",
+    "train": "emu.rl.training",
     "Results": "emu.results.tables",
     "EmuError": "emu.errors",
     "ScenarioError": "emu.errors",

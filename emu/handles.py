@@ -7,14 +7,16 @@ the graph when a number is needed. A timing-only run has none, and every model i
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 
 class Handle:
     """A model. To protocols it is opaque and immutable; `value` belongs to the executor."""
 
-    __slots__ = ("value",)
+    __slots__ = ("__weakref__", "has_buffers", "value")
 
-    def __init__(self, value: Any = None) -> None:
-        self.value = value
+    def __init__(self, value: Any = None, has_buffers: bool = False) -> None:
+        self.value, self.has_buffers = value, has_buffers
 
     def inputs(self) -> Sequence["Handle"]:
         return ()
@@ -39,12 +41,14 @@ class Trained(Handle):
     With `keeps_state`, the optimizer's `state` outlives the work, and a later one names it as `previous`.
     """
 
-    __slots__ = ("device", "first_step", "keeps_state", "lr", "previous", "start", "state", "steps")
+    __slots__ = ("device", "first_step", "keeps_state", "lr", "previous", "proximal", "start", "state", "steps")
 
-    def __init__(self, start: Handle, device: int, first_step: int, steps: int, lr: float) -> None:
-        self.value = None
+    def __init__(
+        self, start: Handle, device: int, first_step: int, steps: int, lr: float, proximal: float = 0.0
+    ) -> None:
+        self.value, self.has_buffers = None, start.has_buffers
         self.start, self.device, self.first_step, self.steps, self.lr = start, device, first_step, steps, lr
-        self.keeps_state = False
+        self.proximal, self.keeps_state = proximal, False
         self.previous: Trained | None = None
         self.state: Any = None
 
@@ -61,7 +65,7 @@ class Combined(Handle):
     __slots__ = ("terms",)
 
     def __init__(self, terms: dict[Handle, float]) -> None:
-        self.value = None
+        self.value, self.has_buffers = None, next(iter(terms)).has_buffers
         self.terms = terms
 
     def inputs(self) -> Sequence[Handle]:
@@ -69,6 +73,32 @@ class Combined(Handle):
 
     def settle(self, value: Any) -> None:
         self.value, self.terms = value, {}
+
+
+class Derived(Handle):
+    """A function of models that is not a sum, by its name in `learning.operations`."""
+
+    __slots__ = ("operation", "settings", "sources")
+
+    def __init__(self, operation: str, sources: Sequence[Handle], settings: dict[str, Any]) -> None:
+        self.value, self.has_buffers = None, sources[0].has_buffers
+        self.operation, self.sources, self.settings = operation, sources, settings
+
+    def inputs(self) -> Sequence[Handle]:
+        return self.sources
+
+    def settle(self, value: Any) -> None:
+        self.value, self.sources = value, ()
+
+
+def derive(operation: str, *sources: Handle, **settings: Any) -> Handle:
+    """It costs no simulated time. It acts on parameters, and the buffers are those of the last source."""
+    return Blank() if type(sources[0]) is Blank else Derived(operation, sources, settings)
+
+
+def with_buffers_of(trained: Handle, model: Handle) -> Handle:
+    """`model`, with the statistics that `trained` has tracked."""
+    return derive("first", model, trained) if trained.has_buffers else model
 
 
 def combine(terms: Iterable[tuple[float, Handle]]) -> Handle:
@@ -115,6 +145,21 @@ class Executor(Protocol):
 
     def spread(self, models: Sequence[Handle], mean: Handle) -> float:
         """The mean squared distance of the models' parameters from `mean`."""
+
+    def draw_model(self, index: int) -> Handle:
+        """Another first model, from a seed of its own."""
+
+    def vectors(self, models: Sequence[Handle]) -> np.ndarray:
+        """One row of parameters for each model, in an order of the executor's own."""
+
+    def root_mean_square_loss(self, model: Handle, device: int) -> float:
+        """Of a device's own samples."""
+
+    def objective(self, model: Handle) -> tuple[float, float]:
+        """The mean over devices of their mean training loss, and the norm of its gradient."""
+
+    def diagnostics_are_cheap(self) -> bool:
+        """Whether `objective`, and scoring every device's model, cost too little to notice."""
 
     def state(self, model: Handle) -> dict[str, Any]:
         """The model's `state_dict`."""

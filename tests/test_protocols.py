@@ -2,7 +2,6 @@
 
 import copy
 
-import networkx as nx
 import numpy as np
 import pytest
 import torch
@@ -11,37 +10,15 @@ from torch.nn import functional as F
 import emu
 from emu.learning.kernels.batches import batches
 from emu.policies.frequencies import Frequencies
-from emu.protocols.parts.graphs import Graph, metropolis_weights
-from emu.protocols.parts.rounds import flat as flat_rounds
-from emu.protocols.parts.rounds import hierarchical
+from emu.policies.selection import Reading
+from emu.protocols.parts.flat import Flat
+from emu.protocols.parts.hierarchy import Hierarchical
+from emu.protocols.parts.server import Visits
 from emu.studies.study import Study
-from tests.helpers import factory, flat, run_protocol, save_data
+from tests.helpers import flat, run_protocol
+from tests.problems import mean_and_spread, problem_q, quadratic
 
 EXECUTORS = ["compiled", "stacked", "loop"]
-SCALAR = """
-def make():
-    layer = nn.Linear(1, 1, bias=False)
-    nn.init.zeros_(layer.weight)
-    return layer
-"""
-
-
-def quadratic(scenario, scheduler, a, b, lr, samples=None, **keys):
-    """Device i minimises a_i (x - b_i)^2 / 2 from x = 0, with exact gradients."""
-    owner = np.repeat(range(len(a)), samples or 1)
-    x = np.sqrt(np.array(a)[owner] / 2)
-    data = {"path": save_data("q.npz", x, x * np.array(b)[owner], device_train=owner), "partition": "given"}
-    training = {"lr": lr, "batch_size": 1000, "loss": "mse", "dtype": "float64"}
-    keys = {"devices": [{"count": len(a), "compute": {"epoch": "1 s"}}]} | keys
-    return scenario(scheduler, data=data, model=factory(SCALAR), training=training, **keys)
-
-
-def problem_q(scenario, kind, lr, **keys):
-    return quadratic(scenario, {"kind": kind, "graph": "star"}, [1, 2, 3, 4], [0, 4, 8, 12], lr, **keys)
-
-
-def mean_and_spread(results):
-    return results.model("it", 0).weight.item(), results.metrics.consensus.iloc[-1]
 
 
 def test_two_levels_of_averaging_weigh_by_samples(scenario):
@@ -72,30 +49,6 @@ def test_stale_neighbour_dsgd_has_the_same_fixed_point(scenario):
     results = emu.run(problem_q(scenario, "async-dsgd", 0.01, devices=devices, budget={"time": "12000 s"}))
     assert 8 - mean_and_spread(results)[0] == pytest.approx(0.101591, abs=1e-6)
     assert results.summary.rounds[0] == 3000
-
-
-def matrix(kind, nodes):
-    rows = metropolis_weights(Graph(kind=kind).build(range(nodes)))
-    return np.array([[rows[i].get(j, 0) for j in range(nodes)] for i in range(nodes)])
-
-
-@pytest.mark.parametrize(
-    ("kind", "nodes", "beta"), [("star", 4, 0.75), ("ring", 4, 1 / 3), ("ring", 8, 0.804738), ("complete", 5, 0)]
-)
-def test_metropolis_weights_mix_at_the_known_rate(kind, nodes, beta):
-    assert np.sort(abs(np.linalg.eigvalsh(matrix(kind, nodes))))[-2] == pytest.approx(beta, abs=1e-6)
-
-
-def test_the_star_averages_as_in_the_lecture():
-    once = matrix("star", 4) @ [0, 4, 8, 12]
-    assert (once.tolist(), (matrix("star", 4) @ once).tolist()) == ([6, 3, 6, 9], [6, 3.75, 6, 8.25])
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_metropolis_weights_are_symmetric_and_stochastic(seed):
-    rows = metropolis_weights(nx.gnp_random_graph(12, 0.3, seed))
-    assert all(sum(row.values()) == pytest.approx(1) and min(row.values()) > 0 for row in rows.values())
-    assert all(weight == rows[j][i] for i, row in rows.items() for j, weight in row.items())
 
 
 class PlainFleet:
@@ -204,14 +157,18 @@ def test_one_edge_round_equals_flat_fedavg_under_any_grouping(scenario):
 
 def test_a_round_with_no_weight_leaves_the_model_and_is_recorded_as_empty(scenario):
     class OnlyTheEmptyOneThenNobody:
-        reads_accuracy = False
+        reads = Reading.NOTHING
 
         def select(self, observation):
             return [[0], [1], []][observation.round - 1]
 
     devices = [{"count": 2, "compute": {"epoch": "1 s"}}]
     typed = quadratic(scenario, None, [1], [5], 0.5, devices=devices, budget={"rounds": 3})
-    results = run_protocol(typed, lambda fleet: flat_rounds(fleet, OnlyTheEmptyOneThenNobody(), 1), timing_only=False)
+    results = run_protocol(
+        typed,
+        lambda fleet: Flat(kind="own", local_epochs=1).rounds(fleet, OnlyTheEmptyOneThenNobody()),
+        timing_only=False,
+    )
     assert results.summary[["rounds", "empty_rounds"]].values.tolist() == [[3, 2]]
     assert results.model("it", 0).weight.item() == pytest.approx(2.5)
 
@@ -225,10 +182,10 @@ def test_devices_per_round_draws_a_new_sample_each_round(scenario):
 
 
 def test_a_policy_observes_the_last_round_and_the_accuracy(scenario):
-    seen = []
+    seen, method = [], Hierarchical(kind="own")
 
     class Watcher:
-        reads_accuracy = True
+        reads = Reading.ACCURACY
 
         def decide(self, observation):
             seen.append(observation)
@@ -236,7 +193,7 @@ def test_a_policy_observes_the_last_round_and_the_accuracy(scenario):
 
     devices = [{"compute": {"epoch": f"{epoch} s", "power": "2 W"}} for epoch in (1, 3)]
     typed = scenario(devices=devices, edges=[{"link": {"latency": "1 s"}}], budget={"time": "20 s"})
-    results = run_protocol(typed, lambda fleet: hierarchical(fleet, Watcher()), timing_only=False)
+    results = run_protocol(typed, lambda fleet: method.rounds(Visits(fleet, method), Watcher()), timing_only=False)
     assert [(o.round, o.now_s, o.time_left_s) for o in seen] == [(1, 0, 20), (2, 8, 12)]
     (report,) = seen[1].last_round
     assert (report.epoch_s, report.cloud_s, report.duration_s, report.energy_j) == (3, 2, 8, 16)

@@ -211,8 +211,9 @@ def test_dropout_has_a_mask_for_each_device_and_step(scenario, executor, layer):
     typed = scenario(
         data=data, model=factory(source), training={"loss": "mse", "executor": executor, "dtype": "float64"}
     )
-    trainer, _ = Study(typed).trainer("it", 0)
-    first = trainer.first_weights()
+    study = Study(typed)
+    trainer, _ = study.trainer("it", 0)
+    first = trainer.pack(study.task("it", 0).parameters)
     before = flat(trainer.tensors(first))
 
     def change(device, step):

@@ -8,15 +8,11 @@ import typer
 
 import emu
 from emu import bundle
+from emu.cli.options import Assignments, Device, Only, ScenarioName, Workers
+from emu.cli.train import train
 from emu.errors import EmuError, RunError, ScenarioError, suggest
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-
-ScenarioName = Annotated[str, typer.Argument(metavar="SCENARIO", help="A YAML file, or a bundled name.")]
-Assignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a key, as in training.lr=0.1.")
-]
-Device = Annotated[str, typer.Option(metavar="cpu|cuda", help="Where models are trained.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -35,11 +31,11 @@ def about(
 @app.command()
 def run(
     scenario: ScenarioName,
-    only: Annotated[list[str] | None, typer.Option(metavar="LABEL", help="Run just this scheduler.")] = None,
+    only: Only = None,
     assignments: Assignments = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, a new folder in results/.")] = None,
     timing_only: Annotated[bool, typer.Option("--timing-only", help="Run the clock, and train nothing.")] = False,
-    workers: Annotated[int | None, typer.Option(metavar="N", min=1, help="Cores to use; by default all.")] = None,
+    workers: Workers = None,
     device: Device = "cpu",
 ) -> None:
     """Run every scheduler on every seed, and compare them."""
@@ -84,6 +80,9 @@ def init(name: Annotated[str | None, typer.Argument(help="A bundled scenario.")]
     except FileExistsError:
         raise EmuError(f"{name}.yaml is here already; move it away first") from None
     print(f"Wrote {name}.yaml. Edit it, then: emu run {name}.yaml")
+
+
+app.command()(train)
 
 
 def main() -> None:

@@ -2,12 +2,19 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 
-from emu.handles import Combined, Handle, Score, Trained
+from emu import streams
+from emu.handles import Combined, Derived, Handle, Score, Trained
+from emu.learning.models import build_model
+from emu.learning.operations import Operations
+from emu.learning.probe import Probe
 from emu.learning.task import Task
 from emu.learning.trainers.base import Job, Outcome, Sum, Trainer, Weights
 from emu.learning.waves import plan_waves
@@ -20,12 +27,14 @@ _BLOCK_COST_S = 4e-4, 0.5
 _PENDING_TRAININGS = 1024
 _PENDING_BYTES = 200_000_000
 _PENDING_MULTIPLIES = 4_000_000_000
+_CHEAP_MULTIPLIES = 30_000_000
+_OPERATIONS_A_BLOCK = 4
 
 
 class WaveExecutor:
     def __init__(self, task: Task, trainer: Trainer, workers: Workers) -> None:
         self._task, self._trainer, self._workers = task, trainer, workers
-        self.first_model = Handle(trainer.first_weights())
+        self.first_model = Handle(trainer.pack(task.parameters | task.buffers), bool(task.buffers))
         self._devices = len(task.shards.sizes)
         self._most_trainings = min(_PENDING_TRAININGS, _PENDING_BYTES // task.model_bytes)
         self._most_samples = _PENDING_MULTIPLIES // task.parameter_count
@@ -34,9 +43,7 @@ class WaveExecutor:
         return trainings >= self._devices and (trainings >= self._most_trainings or samples >= self._most_samples)
 
     def compute(self, models: Sequence[Handle]) -> None:
-        waves = plan_waves(models)[::-1]
-        while waves:  # a finished wave is dropped, and with it the models that nothing else needs
-            self._run(waves.pop())
+        compute_together([(self, models)])
 
     def score(self, models: Sequence[Handle]) -> list[Score]:
         self.compute(models)
@@ -58,6 +65,28 @@ class WaveExecutor:
         squares = [torch.sub(model.value.flat[:size], centre, out=difference).dot(difference) for model in models]
         return torch.stack(squares).double().mean().item()
 
+    def draw_model(self, index: int) -> Handle:
+        task = self._task
+        module, _ = build_model(task.model, task.data.shape, task.data.outputs, streams.key(task.seed, "model", index))
+        return Handle(self._trainer.pack(module.to(task.dtype).state_dict()), bool(task.buffers))
+
+    def vectors(self, models: Sequence[Handle]) -> np.ndarray:
+        self.compute(models)
+        return torch.stack([model.value.flat[: self._trainer.parameter_size] for model in models]).cpu().numpy()
+
+    def root_mean_square_loss(self, model: Handle, device: int) -> float:
+        self.compute([model])
+        return self._probe.root_mean_square_loss(self._trainer.tensors(model.value), device)
+
+    def objective(self, model: Handle) -> tuple[float, float]:
+        self.compute([model])
+        return self._probe.objective(self._trainer.tensors(model.value))
+
+    def diagnostics_are_cheap(self) -> bool:
+        data = self._task.data
+        samples = 3 * len(data.train.y) + self._devices * (len(data.test.y) + 100)
+        return samples * (self._task.parameter_count + 100) <= _CHEAP_MULTIPLIES
+
     def state(self, model: Handle) -> dict[str, Any]:
         self.compute([model])
         module = copy.deepcopy(self._task.module)
@@ -66,17 +95,36 @@ class WaveExecutor:
             name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in module.state_dict().items()
         }
 
-    def _run(self, wave: list[Handle]) -> None:
+    @cached_property
+    def _probe(self) -> Probe:
+        return Probe(self._task)
+
+    @cached_property
+    def _operations(self) -> Operations:
+        return Operations(self._task, self._trainer, self.first_model.value)
+
+    def _start(self, wave: list[Handle], is_shared: bool) -> Callable[[], None]:
+        """Hand a wave to the workers. The function returned waits for it, and gives each handle its value."""
+        derived = [handle for handle in wave if isinstance(handle, Derived)]
+        calls = [(handle.operation, [source.value for source in handle.sources], handle.settings) for handle in derived]
+        groups = [(calls[first : first + _OPERATIONS_A_BLOCK],) for first in range(0, len(calls), _OPERATIONS_A_BLOCK)]
+        results = self._workers.map(self._operations, "run", groups) if groups else []
         owners: list[Handle] = []
-        blocks = [(block,) for block in self._blocks(wave, owners)]
-        outcomes = (outcome for block in self._workers.map(self._trainer, "run", blocks) for outcome in block)
-        done: dict[Handle, Outcome] = {}
-        for handle, outcome in zip(owners, outcomes, strict=True):
-            done[handle] = Outcome(_added(done[handle].weights, outcome.weights)) if handle in done else outcome
-        for handle, outcome in done.items():
-            if isinstance(handle, Trained):
-                handle.state = outcome.velocity
-            handle.settle(outcome.weights)
+        sums = [handle for handle in wave if not isinstance(handle, Derived)]
+        blocks = [(block,) for block in self._blocks(sums, owners) if block]
+        outcomes = self._workers.map(self._trainer, "run", blocks, is_shared)
+
+        def finish() -> None:
+            done: dict[Handle, Outcome] = {}
+            for handle, outcome in zip(owners, chain.from_iterable(outcomes), strict=True):
+                done[handle] = Outcome(_added(done[handle].weights, outcome.weights)) if handle in done else outcome
+            done.update(zip(derived, map(Outcome, chain.from_iterable(results)), strict=True))
+            for handle, outcome in done.items():
+                if isinstance(handle, Trained):
+                    handle.state = outcome.velocity
+                handle.settle(outcome.weights)
+
+        return finish
 
     def _blocks(self, wave: list[Handle], owners: list[Handle]) -> Iterator[list[Sum]]:
         """Cut a wave into blocks of about equal cost. A sum may span blocks; `owners` gets the handle of each part."""
@@ -102,6 +150,15 @@ class WaveExecutor:
         yield block
 
 
+def compute_together(requests: Sequence[tuple[WaveExecutor, Sequence[Handle]]]) -> None:
+    """Compute the graphs of several runs. Their waves go to the cores as one."""
+    plans = [(executor, plan_waves(models)[::-1]) for executor, models in requests]
+    while plans := [(executor, waves) for executor, waves in plans if waves]:
+        # A finished wave is dropped, and with it the models that nothing else needs.
+        for finish in [executor._start(waves.pop(), len(plans) > 1) for executor, waves in plans]:
+            finish()
+
+
 def _jobs_of(handle: Handle) -> list[Job]:
     terms = handle.terms if isinstance(handle, Combined) else {handle: 1.0}
     return [_job(weight, term) for term, weight in terms.items()]
@@ -112,7 +169,17 @@ def _job(weight: float, term: Handle) -> Job:
         return Job(weight, term.value)
     assert isinstance(term, Trained)
     velocity = term.previous.state if term.previous else None
-    return Job(weight, term.start.value, term.device, term.first_step, term.steps, term.lr, velocity, term.keeps_state)
+    return Job(
+        weight,
+        term.start.value,
+        term.device,
+        term.first_step,
+        term.steps,
+        term.lr,
+        velocity,
+        term.keeps_state,
+        term.proximal,
+    )
 
 
 def _added(total: Weights, part: Weights) -> Weights:

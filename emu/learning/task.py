@@ -57,18 +57,27 @@ class Task:
     def batch_keys(self) -> list[int]:
         return [streams.key(self.seed, "batches", device) for device in range(len(self.shards.sizes))]
 
+    def flops(self) -> float:
+        """Of one sample's forward and backward pass, as PyTorch counts them."""
+        from torch.utils.flop_counter import FlopCounterMode
+
+        x, y = self.example(2)
+        with seeded(self.seed), FlopCounterMode(display=False) as counter:
+            self.loss(copy.deepcopy(self.module)(x), y).backward()
+        return counter.get_total_flops() / 2
+
     def example(self, count: int = 2) -> tuple[Tensor, Tensor]:
         rows = np.arange(count) % len(self.data.train.y)
         return torch.from_numpy(self.data.train.x[rows]), torch.from_numpy(self.data.train.y[rows])
 
-    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """The mean over samples. With labels, `mse` aims at their one-hot vectors."""
+    def loss(self, outputs: Tensor, y: Tensor, each: bool = False) -> Tensor:
+        """The mean over samples, or with `each`, every sample's. With labels, `mse` aims at their one-hot vectors."""
         if self.training.loss == "cross-entropy":
-            return functional.cross_entropy(outputs, y)
+            return functional.cross_entropy(outputs, y, reduction="none" if each else "mean")
         outputs = outputs.reshape(len(y), -1)
         if not y.is_floating_point():
             y = functional.one_hot(y, outputs.shape[1]).to(outputs.dtype)
-        return functional.mse_loss(outputs, y)
+        return (outputs - y).square().mean(1) if each else functional.mse_loss(outputs, y)
 
     def _try_out(self) -> None:
         """Meet a model's faults now, and learn what a trainer must allow for."""

@@ -21,7 +21,10 @@ def plan_waves(targets: Sequence[Handle]) -> list[list[Handle]]:
         if isinstance(handle, Trained):
             levels[handle] = max(levels.get(source, _READY) for source in handle.inputs())[0] + 1, 0
             continue
-        assert isinstance(handle, Combined)
+        if not isinstance(handle, Combined):
+            depth, sums = max(levels.get(source, _READY) for source in handle.inputs())
+            levels[handle] = depth, sums + 1
+            continue
         foldable, others, trainings = [], _READY, _READY
         for term in handle.terms:
             if term not in levels:

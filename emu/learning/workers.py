@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -22,6 +22,17 @@ from emu.learning.trainers.base import Trainer
 _WORTH_PROCESSES_S = 0.5  # of work that holds the GIL; a process takes a few seconds to start
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep torch from starting threads of its own, and give the host its setting back."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 class Workers(ExitStack):
     """Compiled code runs on threads. Autograd runs here and, once there is enough of it, in further processes."""
 
@@ -33,19 +44,20 @@ class Workers(ExitStack):
         self._local_s = 0.0
         self._folder: Path | None = None
         self._saved: WeakKeyDictionary[Any, Path] = WeakKeyDictionary()
+        self._threads = ThreadPoolExecutor(self.count, "emu")
+        self._cleanup = self.enter_context(ExitStack())
+        self.callback(self._threads.shutdown, cancel_futures=True)
 
     def __enter__(self) -> Self:
-        self.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)
-        self._threads = ThreadPoolExecutor(self.count, "emu")
-        self.callback(self._threads.shutdown, cancel_futures=True)
-        self._cleanup = self.enter_context(ExitStack())
+        self.enter_context(one_thread())
         return self
 
-    def map(self, trainer: Trainer, method: str, calls: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
-        """The results of `trainer.method(*call)`, in order."""
+    def map(
+        self, trainer: Any, method: str, calls: Sequence[tuple[Any, ...]], is_shared: bool = False
+    ) -> Iterator[Any]:
+        """The results of `trainer.method(*call)`, in order. With `is_shared`, other calls are under way too."""
         function = getattr(trainer, method)
-        if self.count == 1 or len(calls) == 1 or getattr(trainer, "device", "cpu") != "cpu":
+        if self.count == 1 or (len(calls) <= 1 and not is_shared) or getattr(trainer, "device", "cpu") != "cpu":
             return (function(*call) for call in calls)
         if trainer.is_thread_safe:
             return self._threads.map(lambda call: function(*call), calls)

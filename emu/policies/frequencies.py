@@ -1,8 +1,12 @@
 """Policies that set each edge's frequencies, once a cloud round."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from emu.policies.selection import Reading
 
 
 class Frequencies(NamedTuple):
@@ -12,17 +16,29 @@ class Frequencies(NamedTuple):
     edge_rounds: int
 
 
+class DeviceReport(NamedTuple):
+    """Means over a cloud round."""
+
+    epoch_s: float
+    epoch_j: float
+    transfer_s: float  # one download and one upload
+
+
 @dataclass(frozen=True)
 class EdgeReport:
     """One edge's part in a cloud round. An edge with no devices reports zeros."""
 
     frequencies: Frequencies
-    devices: int = 0
+    devices: Mapping[int, DeviceReport] = field(default_factory=dict)  # those that reported
     samples: int = 0
-    epoch_s: float = 0.0  # its slowest device's mean epoch
     cloud_s: float = 0.0  # the download from the cloud and the upload to it
     duration_s: float = 0.0  # from the round's start until the cloud had its model
     energy_j: float = 0.0  # its devices' training
+
+    @property
+    def epoch_s(self) -> float:
+        """Its slowest device's."""
+        return max((device.epoch_s for device in self.devices.values()), default=0.0)
 
 
 @dataclass(frozen=True)
@@ -33,11 +49,12 @@ class CloudObservation:
     edge_count: int
     last_round: tuple[EdgeReport, ...]  # empty before the first round
     accuracy: float | None  # of the cloud's model, if the policy reads it
+    changes: np.ndarray | None  # the cloud's and then each edge's parameters less the first model's, likewise
 
 
 class FrequencyPolicy(Protocol):
     @property
-    def reads_accuracy(self) -> bool: ...
+    def reads(self) -> Reading: ...
 
     def decide(self, observation: CloudObservation) -> Sequence[Frequencies]:
         """One pair for each edge."""
@@ -46,7 +63,7 @@ class FrequencyPolicy(Protocol):
 @dataclass(frozen=True)
 class FixedFrequencies:
     frequencies: Sequence[Frequencies]
-    reads_accuracy = False
+    reads = Reading.NOTHING
 
     def decide(self, observation: CloudObservation) -> Sequence[Frequencies]:
         return self.frequencies

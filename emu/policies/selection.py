@@ -2,9 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Flag, auto
 from typing import NamedTuple, Protocol
 
 import numpy as np
+
+
+class Reading(Flag):
+    """What a policy asks to see of the models. Each reading makes the executor compute them."""
+
+    NOTHING = 0
+    ACCURACY = auto()
+    MODELS = auto()
+    LOSSES = auto()
 
 
 class Visit(NamedTuple):
@@ -13,6 +23,8 @@ class Visit(NamedTuple):
     round: int
     duration_s: float  # from the round's start until the cloud had its model
     energy_j: float  # its training
+    loss: float | None = None  # the root mean square over its samples, of the model that it was sent
+    model: np.ndarray | None = None  # the parameters that it sent back
 
 
 @dataclass(frozen=True)
@@ -20,14 +32,17 @@ class FleetObservation:
     round: int  # the one to be decided, from 1
     now_s: float
     time_left_s: float  # infinite without a time budget
+    slots: int  # how many to choose
+    present: Sequence[int]  # the devices that are not known to be gone
     samples: tuple[int, ...]  # the size of each device's shard
-    visits: Mapping[int, Visit]  # of the devices that have taken part
+    visits: Mapping[int, Visit]  # of the devices that have reported
     accuracy: float | None  # of the cloud's model, if the selector reads it
+    model: np.ndarray | None  # the cloud's parameters, likewise
 
 
 class Selector(Protocol):
     @property
-    def reads_accuracy(self) -> bool: ...
+    def reads(self) -> Reading: ...
 
     def select(self, observation: FleetObservation) -> Sequence[int]:
         """The indices of the devices that take part."""
@@ -35,14 +50,10 @@ class Selector(Protocol):
 
 @dataclass(frozen=True)
 class UniformSelector:
-    """`count` devices drawn without replacement, or all of them."""
-
-    count: int | None
     random: np.random.Generator
-    reads_accuracy = False
+    reads = Reading.NOTHING
 
     def select(self, observation: FleetObservation) -> Sequence[int]:
-        devices = len(observation.samples)
-        if self.count is None:
-            return range(devices)
-        return sorted(self.random.choice(devices, self.count, replace=False).tolist())
+        if observation.slots == len(observation.present):
+            return observation.present
+        return sorted(self.random.choice(observation.present, observation.slots, replace=False).tolist())

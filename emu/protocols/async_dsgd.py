@@ -1,44 +1,40 @@
 """Stale-neighbour DSGD: the DSGD rule on the newest model heard from each neighbour, with no waiting.
 
-A new model goes to each neighbour that has none of this device's on the way, so queues cannot grow.
+A new model goes to each neighbour that has none of this device's on the way. A lost one is not sent again.
+An update's staleness is the most updates that a neighbour has made since the model held of it.
 """
 
-from functools import partial
-from typing import Any
+from itertools import count
 
-from emu.errors import ScenarioError
 from emu.handles import Handle
-from emu.protocols.parts.gossip import Gossip, Neighbourhood
-from emu.protocols.parts.scheduler import Setup
+from emu.protocols.parts.gossip import Gossip, Neighbourhood, mixed
+from emu.protocols.parts.pushing import Pusher
 from emu.world.clock import Process
 from emu.world.fleet import Fleet
 from emu.world.nodes import Device
 
+Heard = dict[Device, dict[Device, tuple[Handle, int]]]  # what each holds of its neighbours: a model, and its step
+
 
 class AsyncDSGD(Gossip):
-    def check(self, setup: Setup) -> None:
-        super().check(setup)
-        if any(group.compute.epoch == 0 for group in setup.scenario.devices):
-            raise ScenarioError("a device with epoch: 0 s would update for ever at one instant; give it a time", "kind")
+    takes_changing = False
+    is_asynchronous = True
 
     def run(self, fleet: Fleet) -> Process:
-        everyone = self.neighbourhoods(fleet)
-        held = {around.device: dict.fromkeys(around.weights, fleet.first_model) for around in everyone}
-        yield fleet.gather(self._device(fleet, around, held) for around in everyone)
+        everyone, steps = self.neighbourhoods(fleet), dict.fromkeys(fleet.devices, 0)
+        heard = {around.device: dict.fromkeys(around.at(1), (fleet.held(around.device), 0)) for around in everyone}
+        yield fleet.gather(self._device(fleet, around, heard, steps) for around in everyone)
 
-    def _device(self, fleet: Fleet, around: Neighbourhood, held: dict[Device, dict[Device, Handle]]) -> Process:
-        device, model = around.device, fleet.first_model
-        in_flight: set[Device] = set()
-
-        def deliver(neighbour: Device, message: Any) -> None:
-            held[neighbour][device] = message.value
-            in_flight.remove(neighbour)
-
-        while True:
-            trained = yield self.train(device, model)
-            model = around.step(model, trained, held[device])
+    def _device(self, fleet: Fleet, around: Neighbourhood, heard: Heard, steps: dict[Device, int]) -> Process:
+        device, model, weights, held = around.device, fleet.held(around.device), around.at(1), heard[around.device]
+        pusher = Pusher(device, lambda peer, message: heard[peer].update({device: message}), reliable=False)
+        for step in count(1):
+            trained = yield self.train(device, model, self.schedule.lr(fleet, step))
+            present = [peer for peer in weights if not peer.missing]
+            model = mixed(trained, [(weights[peer], held[peer][0], model) for peer in present])
+            steps[device] = step
+            device.log("staleness", max([steps[peer] - held[peer][1] for peer in present], default=0))
             fleet.hold(device, model)
-            for neighbour in around.weights:
-                if neighbour not in in_flight:
-                    in_flight.add(neighbour)
-                    device.send(neighbour, model).callbacks.append(partial(deliver, neighbour))
+            for peer in present:
+                if pusher.is_free(peer):
+                    pusher.push(peer, (model, step))

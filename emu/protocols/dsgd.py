@@ -1,25 +1,29 @@
 """DSGD (Lian et al. 2017): x_i <- sum_j W_ij x_j - s g_i(x_i), with the gradient taken before mixing.
 
-A device sends its model while it computes, and waits for its neighbours alone.
+A device sends its model while it computes. Further `gossip_steps` then mix the result again.
 """
 
-from emu.protocols.parts.gossip import Gossip, Neighbourhood
+from emu.protocols.parts.gossip import Gossip, mixed
+from emu.protocols.parts.lockstep import Lockstep
+from emu.scenario.fields import Count
 from emu.world.clock import Process
 from emu.world.fleet import Fleet
 
 
 class DSGD(Gossip):
-    def run(self, fleet: Fleet) -> Process:
-        yield fleet.gather(self._device(fleet, around) for around in self.neighbourhoods(fleet))
+    gossip_steps: Count = 1
 
-    def _device(self, fleet: Fleet, around: Neighbourhood) -> Process:
-        device, model = around.device, fleet.first_model
-        for step in fleet.rounds():
-            for neighbour in around.weights:
-                device.post(neighbour, model, tag=step)
-            trained = yield self.train(device, model)
-            held = {}
-            for neighbour in around.weights:
-                held[neighbour] = yield device.receive(neighbour, tag=step)
-            model = around.step(model, trained, held)
-            fleet.hold(device, model)
+    def run(self, fleet: Fleet) -> Process:
+        sides = Lockstep.join(fleet, self.neighbourhoods(fleet), self.gossip_steps)
+        yield fleet.gather(self._device(fleet, side) for side in sides)
+
+    def _device(self, fleet: Fleet, side: Lockstep) -> Process:
+        device, model = side.device, fleet.held(side.device)
+        for step in side.steps():
+            side.send(model, fleet.payload_bytes)
+            trained = yield self.train(device, model, self.schedule.lr(fleet, step))
+            model = mixed(trained, (yield from side.receive()))
+            for _ in range(self.gossip_steps - 1):
+                side.send(model, fleet.payload_bytes)
+                model = mixed(model, (yield from side.receive()))
+            fleet.hold(device, model, side.advanced)

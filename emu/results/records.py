@@ -14,13 +14,16 @@ import numpy as np
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_EVENT = np.dtype(
-    [
-        *((name, "i4") for name in ("kind", "node", "peer")),
-        *((name, "f8") for name in ("start_s", "end_s", "bytes", "energy_j")),
-        ("completed", "?"),
-    ]
-)
+_LOGGED = {
+    "events": np.dtype(
+        [
+            *((name, "i4") for name in ("kind", "node", "peer")),
+            *((name, "f8") for name in ("start_s", "end_s", "bytes", "energy_j")),
+            ("completed", "?"),
+        ]
+    ),
+    "values": np.dtype([("time_s", "f8"), ("node", "i4"), ("name", "O"), ("value", "f8")]),
+}
 
 
 class RunKey(NamedTuple):
@@ -43,18 +46,27 @@ class RecordWriter(ExitStack):
     def __init__(self, key: RunKey, kinds: Sequence[str], nodes: Sequence[str], folder: Path | None) -> None:
         super().__init__()
         self._key, self._kinds, self._nodes, self._folder = key, kinds, nodes, folder
-        self._pieces: list[np.ndarray] = []
+        self._pieces: dict[str, list[np.ndarray]] = {name: [] for name in _LOGGED}
+        self._files: dict[str, Any] = {}
         if folder is not None:
             self._draft = folder.with_name(f".unfinished-{uuid.uuid4().hex}")
             self._draft.mkdir(parents=True)
             self.callback(shutil.rmtree, self._draft, ignore_errors=True)
 
-    def add_events(self, rows: list[Any]) -> None:
-        piece = np.array(rows, _EVENT)
+    def add(self, name: str, rows: list[Any]) -> None:
+        piece = np.array(rows, _LOGGED[name])
         if self._folder is None:
-            self._pieces.append(piece)
-        else:
-            self._event_file.write_table(self._events(piece))
+            self._pieces[name].append(piece)
+            return
+        table = self._named(piece)
+        if name not in self._files:
+            import pyarrow.parquet as pq
+
+            texts = ["scheduler", "seed", "budget_s", "kind", "node", "peer", "name"]
+            file = pq.ParquetWriter(self._draft / f"{name}.parquet", table.schema, use_dictionary=texts)
+            self._files[name] = self.enter_context(file)
+        if rows:
+            self._files[name].write_table(table)
 
     def finish(self, summary: Mapping[str, Any], metrics: list[dict[str, Any]], state: dict[str, Any] | None) -> Record:
         import pyarrow.parquet as pq
@@ -65,7 +77,8 @@ class RecordWriter(ExitStack):
         }
         if self._folder is None:
             return _InMemory(tables, self, state)
-        self._event_file.close()
+        for parquet in self._files.values():
+            parquet.close()
         for name, table in tables.items():
             pq.write_table(table, self._draft / f"{name}.parquet")
         if state is not None:
@@ -83,26 +96,21 @@ class RecordWriter(ExitStack):
         return OnDisk(self._folder)
 
     @cached_property
-    def _event_file(self) -> Any:
-        import pyarrow.parquet as pq
-
-        schema = self._events(np.zeros(0, _EVENT)).schema
-        texts = ["scheduler", "seed", "budget_s", "kind", "node", "peer"]
-        return self.enter_context(pq.ParquetWriter(self._draft / "events.parquet", schema, use_dictionary=texts))
-
-    @cached_property
     def _names(self) -> dict[str, "pa.Array"]:
         import pyarrow as pa
 
         nodes = pa.array(self._nodes)
         return {"kind": pa.array(self._kinds), "node": nodes, "peer": nodes}
 
-    def _events(self, piece: np.ndarray) -> "pa.Table":
+    def _named(self, piece: np.ndarray) -> "pa.Table":
         import pyarrow as pa
 
-        columns: dict[str, Any] = {name: piece[name] for name in _EVENT.names or ()}
-        for name, names in self._names.items():
-            columns[name] = names.take(pa.array(piece[name], mask=piece[name] < 0))
+        columns: dict[str, Any] = {name: piece[name] for name in piece.dtype.names or ()}
+        for name, column in columns.items():
+            if name in self._names:
+                columns[name] = self._names[name].take(pa.array(column, mask=column < 0))
+            elif column.dtype == object:
+                columns[name] = pa.array(column, pa.string())
         return self._table(columns)
 
     def _table(self, columns: dict[str, Any]) -> "pa.Table":
@@ -119,7 +127,9 @@ class _InMemory:
         self._tables, self._writer, self._state = tables, writer, state
 
     def table(self, name: str) -> "pa.Table":
-        return self._writer._events(np.concatenate(self._writer._pieces)) if name == "events" else self._tables[name]
+        return (
+            self._writer._named(np.concatenate(self._writer._pieces[name])) if name in _LOGGED else self._tables[name]
+        )
 
     def state(self) -> dict[str, Any] | None:
         return self._state

@@ -38,6 +38,11 @@ class Results:
     def events(self) -> "pd.DataFrame":
         return self._joined("events")
 
+    @cached_property
+    def values(self) -> "pd.DataFrame":
+        """What protocols log as they go, such as each update's staleness and each edge's frequencies."""
+        return self._joined("values")
+
     @property
     def notes(self) -> list[str]:
         """What a reader must know: which inputs were sampled, what stands in for what, which energy is counted."""

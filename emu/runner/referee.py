@@ -35,7 +35,7 @@ class Referee:
 
     def start(self) -> None:
         self._recorder.after_round = self._after_round
-        self._recorder.may_stand_still = self._budget.rounds is not None
+        self._recorder.last_round = self._budget.rounds
         self._evaluate()
         if self._every_s:
             self._set_alarm(self._every_s)
@@ -67,8 +67,7 @@ class Referee:
         self._evaluate()
         self._set_alarm(every_s)
 
-    def _after_round(self, has_server: bool) -> None:
-        number = self._recorder.round
+    def _after_round(self, number: int, has_server: bool) -> None:
         if self._every_rounds and _crosses(number - 1, number, self._every_rounds):
             if has_server:
                 self._evaluate()

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from emu.errors import RunError
-from emu.handles import Blank, Executor
+from emu.handles import Executor
 from emu.protocols.parts.scheduler import Scheduler
 from emu.runner.recorder import Evaluation, Recorder
 from emu.runner.referee import Referee
 from emu.world.builder import Blueprint
-from emu.world.fleet import ScoreOf
+from emu.world.fleet import Decision, Read
 from emu.world.log import Log
 from emu.world.meter import Spent
 
@@ -38,9 +38,13 @@ class Run:
         scenario = blueprint.scenario
         self._scheduler, self._executor = scheduler, executor
         self._fleet, self._world = blueprint.build(scenario.training.overridden_by(scheduler.training), log)
-        first_model = executor.first_model if executor else Blank()
-        self._recorder = Recorder(self._world, len(self._fleet.devices), first_model, executor)
-        self._fleet._start(first_model, self._recorder)
+        self._fleet._start(executor)
+        diagnoses = scheduler.wants_diagnostics()
+        if diagnoses is None:
+            diagnoses = executor is not None and executor.diagnostics_are_cheap()
+        models = self._fleet.first_model, scheduler.device_models(self._fleet)
+        self._recorder = Recorder(self._world, *models, executor, diagnoses)
+        self._fleet._observe(self._recorder)
         self._referee = Referee(
             self._world, self._recorder, scenario.budget, scenario.evaluate, blueprint.peak_power_w, show_progress
         )
@@ -52,10 +56,18 @@ class Run:
             clock = self._world.clock
             yield from clock.drive(clock.process(self._scheduler.run(self._fleet)), self._world.network)
 
-    def answer(self, questions: list[ScoreOf]) -> list[Any]:
-        if self._executor is None:
-            raise RunError(f"{self._scheduler.kind} reads a model's score, so it cannot run timing-only")
-        return self._executor.score([question.model for question in questions])
+    def answer(self, questions: list[Read | Decision]) -> list[Any]:
+        executor, reads = self._executor, [question for question in questions if isinstance(question, Read)]
+        if reads and executor is None:
+            raise RunError(f"{self._scheduler.kind} reads models, so it cannot run timing-only")
+        if reads and executor:
+            executor.compute([model for read in reads for model in read.models])
+        return [q.answer(executor) if isinstance(q, Read) and executor else q.decide(q.observation) for q in questions]  # type: ignore[union-attr]
+
+    def spent(self) -> Spent:
+        """The fleet's energy so far."""
+        now_s = self._world.clock.now
+        return self._world.meter.read(now_s, self._world.network.totals_at(now_s)[1])
 
     def finish(self) -> Outcome:
         """Cut what is still running, and evaluate the last model."""
@@ -63,14 +75,12 @@ class Run:
         recorder.evaluate()
         self._fleet._cut()
         recorder.compute()
-        bytes_sent, radio_j = world.network.totals_at(world.clock.now)
-        spent = world.meter.read(world.clock.now, radio_j)
         metrics = [_row(evaluation) for evaluation in recorder.evaluations]
         summary = {
             "time_s": world.clock.now,
             "rounds": recorder.round,
             **recorder.evaluations[-1].score._asdict(),
-            **_costs(spent, bytes_sent),
+            **_costs(self.spent(), world.network.ended_bytes),
             "empty_rounds": recorder.empty_rounds,
         }
         return Outcome(summary, metrics, self._executor.state(recorder.model) if self._executor else None)
@@ -102,7 +112,7 @@ def _row(evaluation: Evaluation) -> dict[str, Any]:
         "round": evaluation.round,
         **evaluation.score._asdict(),
         **_costs(evaluation.spent, evaluation.bytes_sent),
-        "consensus": evaluation.consensus,
+        **evaluation.gossip,
     }
 
 

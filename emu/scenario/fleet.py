@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import PlainValidator, ValidationInfo, model_validator
+from pydantic import Field, PlainValidator, ValidationInfo, model_validator
 
 from emu.errors import ScenarioError, under
 from emu.scenario import units
 from emu.scenario.fields import (
     Bandwidth,
     Count,
+    Fraction,
     Index,
+    Joules,
     Latency,
     Load,
     Power,
@@ -74,6 +76,7 @@ class Link(Settings):
     trace: TraceName | None = None  # a table of transfer time against size
     latency: Latency | None = None
     duplex: Literal["full", "half"] = "full"
+    loss: Annotated[Fraction, Field(lt=1)] = 0.0  # the share of messages that never get across
 
     @classmethod
     def expand(cls, short: Any) -> Any:
@@ -95,11 +98,28 @@ class DeviceLink(Link):
     power: Power | None = None
 
 
+class Spells(Settings):
+    """The mean times that a device stays up and down."""
+
+    up: Annotated[Seconds, Field(gt=0)]
+    down: Seconds
+
+
+def _availability(typed: Any, info: ValidationInfo) -> Spells | Traced:
+    kind = Traced if isinstance(typed, Mapping) and "trace" in typed else Spells
+    return kind.model_validate(typed, context=info.context)
+
+
+Availability = Annotated[Spells | Traced, PlainValidator(_availability), written_as(units.TIME)]
+
+
 class Devices(Settings):
     count: Count = 1
     compute: Compute
     link: DeviceLink | None = None
     edge: Index | None = None
+    availability: Availability | None = None
+    battery: Annotated[Joules, Field(gt=0)] | None = None
 
 
 class Edges(Settings):

@@ -82,6 +82,7 @@ class Scenario(Settings):
     training: Training = Field(default_factory=Training)
     payload: Bytes | None = None
     evaluate: Evaluate | None = None
+    timeout: Seconds = 30.0  # of silence, after which a device is taken to be gone
     devices: Annotated[tuple[Devices, ...], Field(min_length=1)]
     edges: tuple[Edges, ...] = ()
     cloud: Cloud = Field(default_factory=Cloud)

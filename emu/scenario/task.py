@@ -28,10 +28,17 @@ class Partition(Settings):
         return self
 
 
+class Subset(Settings):
+    train: Count | None = None
+    test: Count | None = None
+
+
 class Data(Settings):
-    dataset: Literal["digits", "mnist", "fashion-mnist"] = "digits"
+    dataset: Literal["digits", "mnist", "fashion-mnist", "cifar10"] = "digits"
     path: ExistingPath | None = None
     partition: Partition = Field(default_factory=Partition)
+    subset: Subset | None = None
+    shrink: Count = 1  # each side of an image, by this factor
     normalize: bool = False
     timed_as: Count | None = None
 

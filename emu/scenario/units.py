@@ -85,4 +85,5 @@ ENERGY = Dimension(
     {"mJ": 1e-3, "J": 1, "kJ": 1e3, "MJ": 1e6, "mWh": 3.6, "Wh": 3.6e3, "kWh": 3.6e6}
     | {"mAh": JOULES_PER_MAH, "Ah": 1e3 * JOULES_PER_MAH},
 )
+AVAILABILITY = Dimension("presence", "0/1", "1 0/1", {"0/1": 1})
 LOAD = Dimension("load", "%", "45 %", {"%": 1, "percent": 1})

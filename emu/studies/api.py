@@ -103,7 +103,7 @@ def _run_one(
     blueprint = study.blueprint(label, seed)
     key = RunKey(label, seed, study.scenario.budget.time or math.nan)
     with RecordWriter(key, KINDS, blueprint.node_names, path) as writer:
-        outcome = Run(blueprint, study.schedulers[label], executor, Log(writer.add_events), show).complete()
+        outcome = Run(blueprint, study.schedulers[label], executor, Log(writer.add), show).complete()
         return writer.finish(outcome.summary, outcome.metrics, outcome.state)
 
 

@@ -9,6 +9,7 @@ from emu.scenario import fleet
 from emu.scenario.fields import Traced, Varying
 from emu.studies.manifest import notes
 from emu.studies.study import Study
+from emu.world.log import Log
 
 
 def describe(study: Study) -> dict[str, list[str]]:
@@ -32,8 +33,13 @@ def _fleet(study: Study) -> Iterator[str]:
             f"{epoch_s:.3g} s an epoch",
             *(f"{p.mean:.3g} W {when}" if p else f"no {when} power" for when, p in powers.items()),
         ]
-        pinned = [] if group.edge is None else [f"pinned to edge-{group.edge}"]
-        yield f"{_span('device', first, group.count)}: {', '.join([*parts, _link('link', group.link), *pinned])}"
+        more = [] if group.edge is None else [f"pinned to edge-{group.edge}"]
+        if isinstance(spells := group.availability, fleet.Spells):
+            more.append(f"up {spells.up:g} s and down {spells.down:g} s on average")
+        elif spells:
+            more.append(f"up as in {Path(spells.trace).name}")
+        more += [f"{group.battery:,.6g} J battery"] if group.battery else []
+        yield f"{_span('device', first, group.count)}: {', '.join([*parts, _link('link', group.link), *more])}"
         first += group.count
     members, first = Counter(blueprint.edge_of_device() if scenario.edges else ()), 0
     for edges in scenario.edges:
@@ -78,10 +84,14 @@ def _job(study: Study) -> Iterator[str]:
     if budget.time and speed < math.inf:
         yield f"a run trains on at most about {speed * budget.time:.2g} samples, if no device ever waits"
     for label in study.labels:
-        settings = study.schedulers[label].model_dump(mode="json", exclude_none=True, exclude={"training"})
+        settings = study.schedulers[label].model_dump(
+            mode="json", exclude_none=True, exclude_unset=True, exclude={"training"}
+        )
         training = study.training(label)
         parts = [settings.pop("kind"), *(f"{key} {_short(value)}" for key, value in settings.items())]
         yield f"{label}: {', '.join(parts)}, lr {training.lr:g}, batch_size {training.batch_size}"
+        built, _ = study.blueprint(label, scenario.seeds[0]).build(training, Log(lambda name, rows: None))
+        yield from (f"  {line}" for line in study.schedulers[label].describe(built))
 
 
 def _short(value: object) -> str:
@@ -106,6 +116,7 @@ def _link(name: str, link: fleet.Link | None) -> str:
     parts += [Path(link.trace).name] if link.trace else []
     parts += [] if link.latency is None else [_value(link.latency, 1e3, "ms") + " latency"]
     parts += ["half duplex"] if link.duplex == "half" else []
+    parts += [f"{100 * link.loss:g} % loss"] if link.loss else []
     power = getattr(link, "power", None)
     parts += [] if power is None else [_value(power, 1, "W")]
     return f"{name} ({', '.join(parts) or 'instant'})"

@@ -33,6 +33,7 @@ def make_manifest(study: Study) -> Manifest:
 def with_provenance(manifest: Manifest, study: Study) -> Manifest:
     """Add hashes and versions, and a fingerprint that changes with anything that could change a result."""
     files = [*study.data.files, *(use.path for use in study.traces.used.values())]
+    files += [file for scheduler in study.schedulers.values() for file in scheduler.files()]
     if study.needs_model:
         files += study.task(study.labels[0], study.scenario.seeds[0]).files
     sources = sorted(Path(emu.__file__).parent.rglob("*.py"))
@@ -100,5 +101,10 @@ def _resolved(study: Study) -> dict[str, Any]:
 
 
 def _sha256(path: Path) -> str:
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if file.is_file())
+        return hashlib.sha256(
+            "".join(f"{file.relative_to(path)}{_sha256(file)}" for file in files).encode()
+        ).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -15,6 +15,7 @@ from emu.scenario.task import Training
 from emu.studies.endings import check_that_runs_end
 from emu.traces.library import TraceLibrary
 from emu.world.builder import Blueprint
+from emu.world.workload import Workload
 
 if TYPE_CHECKING:
     from emu.learning.task import Task
@@ -77,11 +78,12 @@ class Study:
         return self._once(seed, task, lambda: choose_trainer(task, self.device))
 
     def blueprint(self, label: str, seed: int) -> Blueprint:
-        payload_bytes = self.scenario.payload
+        payload_bytes, shards = self.scenario.payload, self.shards(seed)
         size = float(self.task(label, seed).model_bytes if payload_bytes is None else payload_bytes)
-        return self._once(
-            seed, size, lambda: Blueprint(self.scenario, self.traces, seed, self.shards(seed).sizes, size)
+        workload = Workload(
+            shards.sizes, size, lambda: shards.label_counts(self.data), lambda: self.task(label, seed).flops()
         )
+        return self._once(seed, size, lambda: Blueprint(self.scenario, self.traces, seed, workload))
 
     def _once(self, seed: int, key: Any, make: Any) -> Any:
         """The schedulers of a seed share its parts, which are dropped when the next seed begins."""
@@ -113,10 +115,10 @@ class Study:
         scenario, first_seed = self.scenario, self.scenario.seeds[0]
         may_differ = scenario.data.partition.kind == "dirichlet"  # only it may fail or leave a shard empty by chance
         for seed in reversed(scenario.seeds) if may_differ else [first_seed]:
-            setup = Setup(scenario, self.shards(seed).sizes)
-            for label, scheduler in self.schedulers.items():
+            for label in self.labels:
+                setup = Setup(scenario, self.shards(seed).sizes, self.data.classes, self.traces, self.training(label))
                 with under("schedulers", label):
-                    scheduler.check(setup)
+                    self.schedulers[label].check(setup)
         if scenario.budget.accuracy is not None and (self.timing_only or self.data.classes is None):
             why = "a timing-only run" if self.timing_only else "regression"
             raise ScenarioError(f"{why} has no accuracy; remove this budget", "budget", "accuracy")

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from emu import streams
-from emu.errors import under
-from emu.scenario.fleet import Devices, Edges
+from emu.errors import ScenarioError, under
+from emu.scenario.fleet import Devices, Edges, Spells
 from emu.scenario.schema import Scenario
 from emu.scenario.task import Training
 from emu.traces.library import TraceLibrary
+from emu.traces.series import Replay
 from emu.world.clock import Clock
 from emu.world.fleet import Fleet
 from emu.world.hardware import Hardware
@@ -19,7 +20,9 @@ from emu.world.log import Log
 from emu.world.meter import Meter
 from emu.world.network import Network
 from emu.world.nodes import Device, Edge, Server, World
+from emu.world.outages import Outages
 from emu.world.processor import Processor
+from emu.world.workload import Workload
 
 G = TypeVar("G", Devices, Edges)
 
@@ -27,13 +30,13 @@ G = TypeVar("G", Devices, Edges)
 class Blueprint:
     """The world of one seed, with its traces read and checked. Each scheduler gets a fresh fleet from it."""
 
-    def __init__(
-        self, scenario: Scenario, traces: TraceLibrary, seed: int, shards: Sequence[int], payload_bytes: float
-    ) -> None:
-        self.scenario, self.seed, self.shards, self.payload_bytes = scenario, seed, shards, payload_bytes
+    def __init__(self, scenario: Scenario, traces: TraceLibrary, seed: int, workload: Workload) -> None:
+        self.scenario, self.seed, self.workload = scenario, seed, workload
+        self.shards = shards = workload.shards
+        self.payload_bytes = workload.payload_bytes
         self.charge = (scenario.data.timed_as or sum(shards)) / sum(shards)
         self.mean_shard = self.charge * sum(shards) / len(shards)
-        hardware = Hardware(scenario, traces, seed, payload_bytes)
+        self._hardware = hardware = Hardware(scenario, traces, seed, workload)
         self.channels = hardware.channels
         self.devices: list[_DevicePlan] = []
         self.edges: list[_ServerPlan] = []
@@ -41,7 +44,12 @@ class Blueprint:
             with under("devices", position, "compute"):
                 processor = hardware.processor(devices.compute, name, self.mean_shard)
             with under("devices", position, "link"):
-                self.devices.append(_DevicePlan(processor, hardware.link(devices.link, name), devices.edge))
+                link = hardware.link(devices.link, name)
+            with under("devices", position, "availability"):
+                availability = hardware.availability(devices, name)
+            if devices.battery is not None and processor.power is None:
+                raise ScenarioError("a battery needs compute.power, to be drained by", "devices", position, "battery")
+            self.devices.append(_DevicePlan(processor, link, devices.edge, availability, devices.battery))
         for position, edges, name in _numbered(scenario.edges, "edge"):
             with under("edges", position, "link"):
                 link = hardware.link(edges.link, name)
@@ -77,7 +85,7 @@ class Blueprint:
     def build(self, training: Training, log: Log) -> tuple[Fleet, World]:
         clock = Clock(self.scenario.budget.time or math.inf)
         meter = Meter([plan.processor for plan in self.devices])
-        network = Network(clock, log, self.channels, meter.has_energy)
+        network = Network(clock, log, self.channels.copy(), meter.has_energy, self.seed)
         world = World(clock, network, meter, log, training, self.payload_bytes, self.charge)
         devices = [
             Device(world, index, plan.link, plan.processor, samples, pinned=plan.edge is not None)
@@ -89,9 +97,13 @@ class Blueprint:
         ]
         plan = self.cloud
         cloud = Server(world, "cloud", 0, len(devices) + len(edges), plan.link, plan.lan, plan.aggregate_s)
-        fleet = Fleet(world, devices, edges, cloud, self.seed, self.scenario.budget)
+        cloud.devices, outages = devices, Outages(world, cloud, self.scenario.timeout)
+        fleet = Fleet(world, edges, cloud, outages, self.workload, self._hardware, self.seed, self.scenario.budget)
         if edges:
             fleet.group(self.edge_of_device())
+        for device, own in zip(devices, self.devices, strict=True):
+            if own.availability is not None or own.battery_j is not None:
+                outages.add(device, own.availability, own.battery_j, self.seed)
         return fleet, world
 
 
@@ -100,6 +112,8 @@ class _DevicePlan:
     processor: Processor
     link: Link
     edge: int | None
+    availability: Replay | Spells | None
+    battery_j: float | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from emu.errors import DeadlockError, RunError
 
 INSTANT_S = 1e-9  # times this close are one instant
 ARRIVAL = -1  # the rank of a message; a node's rank is its index
+LAST = 2**31  # the rank of what comes after all nodes, such as an outage or a round's deadline
 
 Process = Generator[Event, Any, Any]
 
@@ -23,12 +24,18 @@ class Activity(Event):
     env: "Clock"
     rank = ARRIVAL
     order = 0  # within a rank
+    ticket: int | None = None  # of its present place on the agenda; any other place is void
 
     def __init__(self, clock: "Clock", result: Any = None) -> None:
         self.env, self.callbacks, self.result = clock, [], result
 
-    def end(self) -> None:
-        """Do the books. The callbacks follow."""
+    def end(self) -> bool:
+        """Do the books, and say whether it succeeded. If so, the callbacks follow."""
+        return True
+
+    def cancel(self) -> None:
+        """Give it up. It never fires."""
+        self.ticket = None
 
 
 class Wires(Protocol):
@@ -49,6 +56,7 @@ class Clock(simpy.Environment):
         super().__init__(0.0)
         self.deadline_s = deadline_s
         self.next_event_s = 0.0
+        self.is_deserted: Callable[[], bool] = lambda: False  # then nothing to do is no deadlock
         self.waits: dict[Event, Callable[[], str]] = {}  # who waits for what, should nothing ever come
         self._agenda: list[tuple[float, int, int, int, Activity]] = []
         self._due: list[tuple[int, int, int, Activity]] = []
@@ -60,10 +68,22 @@ class Clock(simpy.Environment):
         return Timeout(self, checked_delay(delay, "a timeout"), value)
 
     def at(self, time_s: float, activity: Activity) -> None:
+        ticket = activity.ticket = next(self._sequence)
         if time_s <= self._now + INSTANT_S:
-            heappush(self._due, (activity.rank, activity.order, next(self._sequence), activity))
+            heappush(self._due, (activity.rank, activity.order, ticket, activity))
         else:
-            heappush(self._agenda, (time_s, activity.rank, activity.order, next(self._sequence), activity))
+            heappush(self._agenda, (time_s, activity.rank, activity.order, ticket, activity))
+
+    def call_at(self, time_s: float, action: Callable[[], object], rank: int = LAST) -> Activity:
+        timer = Activity(self)
+        timer.rank = rank
+
+        def act(_: Event) -> None:
+            action()
+
+        timer.callbacks.append(act)
+        self.at(time_s, timer)
+        return timer
 
     def alarm(self, time_s: float, look: Callable[[], None]) -> None:
         """Look at the world once all else at that time is over. Alarms do not keep a run alive."""
@@ -97,8 +117,10 @@ class Clock(simpy.Environment):
                     heappop(alarms)[2]()
                 if self.deadline_s <= until_s or main.triggered:
                     return
-                if self.next_event_s == math.inf:
+                if self.next_event_s == math.inf and not self.is_deserted():
                     raise self.deadlock()
+                if self.next_event_s == self.deadline_s == math.inf:
+                    return
             if alarms and alarms[0][0] < limit_s:
                 limit_s = alarms[0][0]
             if limit_s >= self.deadline_s - INSTANT_S:
@@ -106,7 +128,8 @@ class Clock(simpy.Environment):
             if wires_s <= limit_s + INSTANT_S:
                 limit_s, arrivals = wires.advance(limit_s)
                 for message in arrivals:
-                    heappush(due, (ARRIVAL, message.order, next(self._sequence), message))
+                    message.ticket = next(self._sequence)
+                    heappush(due, (ARRIVAL, message.order, message.ticket, message))
             if limit_s > until_s:
                 # Sums of decimals such as 0.1 drift in binary. Return to the decimal where only rounding parts them.
                 decimal_s = (limit_s * 1e9 + 0.5) // 1 / 1e9
@@ -118,21 +141,20 @@ class Clock(simpy.Environment):
     def _play_instant(self, until_s: float) -> None:
         queue, due = self._queue, self._due
         while True:
-            if due and due[0][0] == ARRIVAL:
-                ending = [heappop(due)[3]]
-                while due and due[0][0] == ARRIVAL:
-                    ending.append(heappop(due)[3])
-            elif queue and queue[0][0] <= until_s:
+            if queue and queue[0][0] <= until_s and not (due and due[0][0] == ARRIVAL):
                 self.step()
                 continue
-            elif due:
-                ending = [heappop(due)[3]]
-            else:
+            if not due:
                 return
-            for activity in ending:
-                activity.end()
-                activity._ok, activity._value = True, activity.result
-            for activity in ending:
+            ended = []
+            while True:  # all arrivals end before anyone hears of one
+                rank, _, ticket, activity = heappop(due)
+                if ticket == activity.ticket and activity.end():
+                    activity._ok, activity._value = True, activity.result
+                    ended.append(activity)
+                if rank != ARRIVAL or not due or due[0][0] != ARRIVAL:
+                    break
+            for activity in ended:
                 callbacks, activity.callbacks = activity.callbacks, None  # type: ignore[assignment]
                 for callback in callbacks:
                     callback(activity)

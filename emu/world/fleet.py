@@ -1,7 +1,9 @@
 """The fleet as a protocol sees it."""
 
+import copy
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple, Protocol
 
@@ -10,42 +12,65 @@ from simpy.events import Event
 
 from emu import streams
 from emu.errors import RunError
-from emu.handles import Handle
+from emu.handles import Blank, Executor, Handle
+from emu.scenario.fleet import Link
 from emu.scenario.schema import Budget
 from emu.world.clock import Process
 from emu.world.gathering import Gathering
+from emu.world.hardware import Hardware
 from emu.world.nodes import Device, Edge, Server, World
+from emu.world.outages import Outages
+from emu.world.workload import Workload
 
 
-class ScoreOf(NamedTuple):
-    """The question behind `Fleet.evaluate`."""
+class Read(NamedTuple):
+    """A question about models, for whoever drives the clock to put to the executor."""
 
-    model: Handle
+    models: Sequence[Handle]
+    answer: Callable[[Executor], Any]
+
+
+class Decision(NamedTuple):
+    """A policy's turn. An environment may decide in its place."""
+
+    observation: Any
+    decide: Callable[[Any], Any]
 
 
 class Observer(Protocol):
     """Whoever records a run's models and ends the run."""
 
     is_over: bool
+    device_models: list[Handle]
 
     def publish(self, model: Handle, ends_round: bool) -> None: ...
 
-    def hold(self, device: int, model: Handle) -> None: ...
+    def hold(self, device: int, model: Handle, updates: int) -> None: ...
+
+    def excuse(self, device: int, is_missing: bool) -> None: ...
 
 
 class Fleet:
     def __init__(
-        self, world: World, devices: list[Device], edges: list[Edge], cloud: Server, seed: int, budget: Budget
+        self,
+        world: World,
+        edges: list[Edge],
+        cloud: Server,
+        outages: Outages,
+        workload: Workload,
+        hardware: Hardware,
+        seed: int,
+        budget: Budget,
     ) -> None:
-        self.devices, self.edges, self.cloud = devices, edges, cloud
+        self.devices, self.edges, self.cloud = cloud.devices, edges, cloud
         self.seed, self.budget = seed, budget
         self.env = world.clock
         self.training, self.payload_bytes = world.training, world.payload_bytes
         self.first_model: Handle
         self._observer: Observer
-        self._world = world
-        cloud.devices = devices
-        for station in edges or devices:
+        self._executor: Executor | None
+        self._world, self._outages, self._workload, self._hardware = world, outages, workload, hardware
+        for station in edges or self.devices:
             world.network.attach(station, cloud)
 
     @property
@@ -55,6 +80,15 @@ class Fleet:
     @property
     def time_left_s(self) -> float:
         return (self.budget.time or math.inf) - self.env.now
+
+    @cached_property
+    def label_counts(self) -> np.ndarray | None:
+        """Samples by device and label, which devices would report; None for regression."""
+        return self._workload.label_counts()
+
+    def own_model(self, device: Device) -> Handle:
+        """A first model drawn for this device alone."""
+        return self._executor.draw_model(device.index) if self._executor else Blank()
 
     def rounds(self) -> Iterator[int]:
         """1, 2, 3 and on, as far as a budget of rounds or accuracy allows. The clock ends the others."""
@@ -67,17 +101,56 @@ class Fleet:
         """Make this the cloud's model, which is the one evaluated."""
         self._observer.publish(model, ends_round)
 
-    def hold(self, device: Device, model: Handle) -> None:
-        """With no server: a device has made one more update, to this model. The devices' mean is evaluated."""
-        self._observer.hold(device.index, model)
+    def hold(self, device: Device, model: Handle, updates: int = 1) -> None:
+        """With no server: a device holds this model, after so many more updates. The devices' mean is evaluated."""
+        self._observer.hold(device.index, model, updates)
 
-    def gather(self, tasks: Iterable[Process | Event]) -> Event:
-        """Run generators and wait for events side by side. Fires with their results, in order."""
-        return Gathering(self.env, tasks)
+    def held(self, device: Device) -> Handle:
+        """The model that a device holds, at first the one that the method gave it to start from."""
+        return self._observer.device_models[device.index]
+
+    def gather(
+        self, tasks: Iterable[Process | Event], enough: int | None = None, within_s: float | None = None
+    ) -> Event:
+        """Run generators and wait for events side by side. Fires with their results, in order.
+
+        It fires early once `enough` have a result, or after `within_s`. The rest are cut, and their result is None.
+        """
+        return Gathering(self.env, tasks, enough, within_s)
+
+    def attempt(self, devices: Sequence[Device], task: Process) -> Process:
+        """The task, unless one of the devices goes down. Then it is cut, and gives None once others can know."""
+        return self._outages.attempt(devices, task)
+
+    def present(self, devices: Sequence[Device]) -> Process:
+        """Gives those of the devices that are not missing, and waits while that is none."""
+        while not (found := [device for device in devices if not device.missing]):
+            yield from self._outages.back(devices[0]) if len(devices) == 1 else [self._outages.any_back()]
+        return found
+
+    def on_news(self, listener: Callable[[Device], None]) -> None:
+        """Call the listener whenever a device's `missing` has changed."""
+        self._outages.listeners.append(listener)
 
     def evaluate(self, model: Handle) -> Event:
-        """Fires with the model's `Score` on the test set, at no cost in simulated time."""
-        return self.env.ask(ScoreOf(model))
+        """Fires with the model's `Score` on the test set."""
+        return self.read([model], lambda executor: executor.score([model])[0])
+
+    def read(self, models: Sequence[Handle], answer: Callable[[Executor], Any]) -> Event:
+        """Fires with what the executor says of these models, at no cost in simulated time."""
+        return self.env.ask(Read(models, answer))
+
+    def decide(self, decide: Callable[[Any], Any], observation: Any) -> Event:
+        """Fires with a policy's decision."""
+        return self.env.ask(Decision(observation, decide))
+
+    def connect(self, pairs: Iterable[tuple[Device, Device]], link: Link) -> None:
+        """Before any message: join each pair by a link of its own in place of the tree, `up` being first to second."""
+        network, hardware = self._world.network, copy.copy(self._hardware)
+        hardware.channels = network.channels
+        for one, other in pairs:
+            own = hardware.link(link, f"{one}+{other}")
+            network.direct[one, other], network.direct[other, one] = (own, True), (own, False)
 
     def random(self, purpose: str) -> np.random.Generator:
         """A new generator, which draws the same for the same seed and purpose."""
@@ -94,13 +167,18 @@ class Fleet:
             self._world.network.attach(device, edge)
             edge.devices.append(device)
 
-    def _start(self, first_model: Handle, observer: Observer) -> None:
-        self.first_model, self._observer = first_model, observer
+    def _start(self, executor: Executor | None) -> None:
+        self._executor = executor
+        self.first_model = executor.first_model if executor else Blank()
+
+    def _observe(self, observer: Observer) -> None:
+        self._observer = observer
+        self.on_news(lambda device: observer.excuse(device.index, device.missing))
 
     def _cut(self) -> None:
         """End the run: log what is still going on."""
-        nodes: list[Any] = [*self.devices, *self.edges, self.cloud]
-        for node in nodes:
+        for node in (*self.devices, *self.edges, self.cloud):
             node._cut()
-        self._world.network.cut()
+        for transfer in list(self._world.network.in_flight):
+            self._world.network.cut(transfer)
         self._world.log.flush()

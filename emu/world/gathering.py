@@ -5,38 +5,63 @@ from typing import Any
 
 from simpy.events import Event
 
-from emu.world.clock import Clock, Process
+from emu.world.clock import Activity, Clock, Process, checked_delay
 
 
 class Gathering(Event):
-    """Fires with the tasks' results, in order.
+    """Fires with the tasks' results, in order: when all are done, `enough` have given one, or `within_s` is over.
 
-    It steps generators itself: as SimPy processes, each would cost two more events, a fifth of a large run.
+    Unfinished tasks are then cancelled, with what they wait for, and their result is None. It steps generators
+    itself: as SimPy processes, each would cost two more events, a fifth of a large run.
     """
 
-    def __init__(self, clock: Clock, tasks: Iterable[Process | Event]) -> None:
+    def __init__(
+        self, clock: Clock, tasks: Iterable[Process | Event], enough: int | None = None, within_s: float | None = None
+    ) -> None:
         super().__init__(clock)
-        self.results: list[Any] = []
-        self.left = 1
-        for task in tasks:
-            self.results.append(None)
-            self.left += 1
-            _Task(self, len(self.results) - 1, _await(task) if isinstance(task, Event) else task).resume(None)
-        self.count_down()
+        self._tasks = [_Task(self, _await(task) if isinstance(task, Event) else task) for task in tasks]
+        self._left, self._wanted = len(self._tasks), enough
+        self._timer: Activity | None = None
+        if within_s is not None:
+            self._timer = clock.call_at(clock.now + checked_delay(within_s, "a deadline"), self._finish)
+        if not self._tasks:
+            self._finish()
+        for task in self._tasks:
+            if self._tasks:
+                task.resume(None)
 
-    def count_down(self) -> None:
-        self.left -= 1
-        if self.left == 0:
-            self.succeed(self.results)
+    def cancel(self) -> None:
+        tasks, self._tasks = self._tasks, []
+        if self._timer:
+            self._timer.cancel()
+        if self._left:
+            for task in tasks:
+                task.cancel()
+
+    def count(self, result: Any) -> None:
+        self._left -= 1
+        if self._wanted is not None and result is not None:
+            self._wanted -= 1
+        if self._left == 0 or self._wanted == 0:
+            self._finish()
+
+    def _finish(self) -> None:
+        results = [task.result for task in self._tasks]
+        self.cancel()
+        self.succeed(results)
 
 
 class _Task:
-    __slots__ = ("gathering", "generator", "position")
+    __slots__ = ("awaited", "gathering", "generator", "result")
 
-    def __init__(self, gathering: Gathering, position: int, generator: Process) -> None:
-        self.gathering, self.position, self.generator = gathering, position, generator
+    def __init__(self, gathering: Gathering, generator: Process) -> None:
+        self.gathering, self.generator = gathering, generator
+        self.result: Any = None
+        self.awaited: Event | None = None
 
     def resume(self, event: Event | None) -> None:
+        if event is not self.awaited:  # cancelled by an earlier callback of the same event
+            return
         try:
             while True:
                 if event is None or event._ok:
@@ -48,10 +73,19 @@ class _Task:
                     self.generator.throw(TypeError(f"a task must yield events, not {event!r}"))
                 elif event.callbacks is not None:
                     event.callbacks.append(self.resume)
+                    self.awaited = event
                     return
         except StopIteration as end:
-            self.gathering.results[self.position] = end.value
-            self.gathering.count_down()
+            self.result, self.awaited = end.value, None
+            self.gathering.count(end.value)
+
+    def cancel(self) -> None:
+        event, self.awaited = self.awaited, None
+        if event is not None and event.callbacks is not None:
+            event.callbacks.remove(self.resume)
+            if isinstance(event, Activity | Gathering):
+                event.cancel()
+        self.generator.close()
 
 
 def _await(event: Event) -> Process:

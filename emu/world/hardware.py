@@ -18,6 +18,7 @@ from emu.traces.series import Constant, Replay, Series, Signal
 from emu.traces.summaries import LoadCurve, TransferTable
 from emu.world.links import INSTANT_LINK, Channels, Link
 from emu.world.processor import Processor
+from emu.world.workload import Workload
 
 _MINUTES = 2**14  # a table's spread repeats after 11 days
 
@@ -25,9 +26,9 @@ _MINUTES = 2**14  # a table's spread repeats after 11 days
 class Hardware:
     """The hardware of one seed. Every draw is keyed by the node, so it is the same for all schedulers."""
 
-    def __init__(self, scenario: Scenario, traces: TraceLibrary, seed: int, payload_bytes: float) -> None:
+    def __init__(self, scenario: Scenario, traces: TraceLibrary, seed: int, workload: Workload) -> None:
         self.channels = Channels()
-        self._traces, self._seed, self._payload_bytes = traces, seed, payload_bytes
+        self._traces, self._seed, self._payload_bytes = traces, seed, workload.payload_bytes
         self._users: Counter[str] = Counter()
         for group in (*scenario.devices, *scenario.edges, scenario.cloud):
             self._users.update(dict.fromkeys(_files_in(group), getattr(group, "count", 1)))
@@ -81,7 +82,13 @@ class Hardware:
         radio = None
         if isinstance(link, settings.DeviceLink):
             radio = self.channels.add(self._signal(link, "power", units.POWER, node), is_radio=True)
-        return Link(up, down, radio, tuple(filter(None, latencies)), table)
+        return Link(up, down, radio, tuple(filter(None, latencies)), table, link.loss)
+
+    def availability(self, group: settings.Devices, node: str) -> Replay | settings.Spells | None:
+        """A trace is above 0 while the device is up."""
+        if not isinstance(group.availability, Traced):
+            return group.availability
+        return self._replay(group.availability, units.AVAILABILITY, node)
 
     def _signal(self, owner: Settings, key: str, dimension: units.Dimension, node: str) -> Signal | None:
         value: Varying | None = getattr(owner, key)
@@ -94,7 +101,7 @@ class Hardware:
         series = self._traces.series(traced, dimension)
         if traced.offset is not None:
             return Replay(series, traced.offset)
-        is_shared = self._users[traced.trace] > 1
+        is_shared = self._users[traced.trace] != 1  # peer links are not counted, and always share
         return Replay(
             series, series.period_s * streams.uniform(streams.key(self._seed, "offset", node)) if is_shared else 0.0
         )

@@ -13,6 +13,11 @@ class Channels:
         self.signals: list[Signal] = []
         self.is_radio: list[bool] = []
 
+    def copy(self) -> "Channels":
+        other = Channels()
+        other.signals, other.is_radio = self.signals[:], self.is_radio[:]
+        return other
+
     def add(self, signal: Signal | None, is_radio: bool = False) -> int | None:
         if signal is None:
             return None
@@ -33,6 +38,7 @@ class Link:
     radio: int | None = None
     latencies: tuple[Signal, ...] = ()
     table: TransferTable | None = None
+    loss: float = 0.0
 
     def weight(self, size_bytes: float) -> float:
         """The capacity that one byte a second of such a message takes up."""
@@ -45,15 +51,16 @@ INSTANT_LINK = Link()
 class Path:
     """The links between two nodes, each crossed upwards (True) or downwards, for messages of one size."""
 
-    __slots__ = ("latency_s", "radios", "route", "traced_latencies", "weights")
+    __slots__ = ("latency_s", "loss", "radios", "route", "traced_latencies", "weights")
 
     def __init__(self, hops: list[tuple[Link, bool]], size_bytes: float) -> None:
-        self.latency_s = 0.0
+        self.latency_s = self.loss = 0.0
         self.traced_latencies: tuple[Replay, ...] = ()
         self.weights: dict[int, float] = {}
         self.radios: list[int] = []
         self.route: int | None = None
         for link, upwards in hops:
+            self.loss += (1 - self.loss) * link.loss
             for latency in link.latencies:
                 if isinstance(latency, Constant):
                     self.latency_s += latency.peak
@@ -64,3 +71,6 @@ class Path:
                 self.weights[channel] = self.weights.get(channel, 0.0) + link.weight(size_bytes)
             if link.radio is not None:
                 self.radios.append(link.radio)
+
+    def latency_at(self, time_s: float) -> float:
+        return self.latency_s + sum(latency.at(time_s) for latency in self.traced_latencies)

@@ -48,11 +48,22 @@ class Work(Activity):
         self.env, self.callbacks, self.result = node._world.clock, [], result
         self.node, self.rank, self.finish = node, node._rank, finish
 
-    def end(self) -> None:
+    def end(self) -> bool:
         node = self.node
         node._record(node._work.pop(0), True)
         if node._work:
             node._begin(node._work[0])
+        return True
+
+    def cancel(self) -> None:
+        node = self.node
+        if self in node._work:
+            was_running = self is node._work[0] and not node._is_down
+            if was_running:
+                node._cut()
+            node._work.remove(self)
+            if was_running and node._work:
+                node._begin(node._work[0])
 
 
 class Node(Station):
@@ -63,10 +74,15 @@ class Node(Station):
         self._mail: dict[Hashable, Event] = {}
         self._work: list[Work] = []
 
-    def send(self, peer: "Node", content: Any, size_bytes: float | None = None) -> Event:
-        """Fires with `content` when it has arrived. The size is that of one model unless given."""
+    def send(self, peer: "Node", content: Any, size_bytes: float | None = None, reliable: bool = True) -> Event:
+        """Fires with `content` when it has arrived. The size is that of one model unless given.
+
+        A message that a link loses is sent again; or if it is not `reliable`, the event fires with None.
+        """
         world = self._world
-        return world.network.send(self, peer, world.payload_bytes if size_bytes is None else size_bytes, content)
+        transfer = world.network.send(self, peer, world.payload_bytes if size_bytes is None else size_bytes, content)
+        transfer.is_reliable = reliable
+        return transfer
 
     def post(self, peer: "Node", content: Any, tag: Hashable, size_bytes: float | None = None) -> Event:
         """Send to the peer's mailbox, for its `receive` with the same tag. Use a tag once for each peer."""
@@ -95,6 +111,10 @@ class Node(Station):
         clock.at(clock.now + checked_delay(delay_s, f"the wait of {self}"), pause)
         return pause
 
+    def log(self, name: str, value: float) -> None:
+        """Add a row to the results' table of values."""
+        self._world.log.add_value((self._world.clock._now, self._rank, name, value))
+
     def _mailbox(self, sender: "Node", tag: Hashable) -> Event:
         """The event on which a post and its receive meet, whichever comes first."""
         letter = self._mail.pop((sender, tag), None)
@@ -106,7 +126,7 @@ class Node(Station):
         """A node computes one thing at a time, in the order of asking."""
         work = Work(self, result, finish)
         self._work.append(work)
-        if len(self._work) == 1:
+        if len(self._work) == 1 and not self._is_down:
             self._begin(work)
         return work
 
@@ -118,7 +138,9 @@ class Node(Station):
         work.env.at(work.end_s, work)
 
     def _cut(self) -> None:
-        if self._work and self._work[0].start_s < self._world.clock.now - INSTANT_S:
+        """Stop the running work, which keeps its place in the queue."""
+        if self._work and self._work[0].ticket is not None:
+            self._work[0].ticket = None
             self._record(self._work[0], False)
 
     def _record(self, work: Work, completed: bool) -> None:
@@ -126,12 +148,18 @@ class Node(Station):
 
 
 class Device(Node):
-    """`samples` is the size of its shard. `energy_j` is what its finished training has cost so far."""
+    """`samples` is the size of its shard, and `energy_j` what its ended training has cost.
+
+    It is `missing` from when the others can know that it has gone until they can know that it is back.
+    """
 
     def __init__(self, world: World, index: int, link: Link, processor: Processor, samples: int, pinned: bool) -> None:
         super().__init__(world, f"device-{index}", index, index, link, INSTANT_LINK)
         self.samples, self.pinned = samples, pinned
         self.energy_j = 0.0
+        self.missing = False
+        self._on_return: list[Event] = []
+        self._on_change: Callable[[], None] | None = None  # a battery's
         self._processor = processor
         self._batches = math.ceil(samples / world.training.batch_size)
         self._steps_taken = 0
@@ -149,10 +177,12 @@ class Device(Node):
         steps: int | None = None,
         lr: float | None = None,
         keep_momentum: bool = False,
+        proximal: float = 0.0,
     ) -> Event:
         """Fires with the model after SGD on the device's next batches.
 
-        Momentum starts from zero, or with `keep_momentum`, from where the last such call left it.
+        Momentum starts from zero, or with `keep_momentum`, from where the last such call left it. `proximal`
+        pulls each step towards `model`, as FedProx's mu. Work that an outage cuts begins again after it.
         """
         if (epochs is None) == (steps is None):
             raise TypeError("give either epochs or steps")
@@ -164,7 +194,7 @@ class Device(Node):
         done = self._samples_in(first_step)
         samples = self._samples_in(first_step + steps) - done
         if type(model) is not Blank:
-            model = Trained(model, self.index, first_step, steps, world.training.lr if lr is None else lr)
+            model = Trained(model, self.index, first_step, steps, world.training.lr if lr is None else lr, proximal)
             world.backlog.trainings += 1
             world.backlog.samples += samples
             if keep_momentum and world.training.momentum:
@@ -173,6 +203,14 @@ class Device(Node):
             model, lambda start_s: self._processor.finish(start_s, done, samples, self.samples, world.charge)
         )
 
+    def awake(self) -> Event:
+        """Fires at once, or if the device is down, when it is up again."""
+        pause = Event(self._world.clock)
+        if self._is_down:
+            self._on_return.append(pause)
+            return pause
+        return pause.succeed()
+
     def _samples_in(self, steps: int) -> int:
         epochs, batches = divmod(steps, self._batches)
         return epochs * self.samples + batches * self._world.training.batch_size
@@ -180,12 +218,17 @@ class Device(Node):
     def _begin(self, work: Work) -> None:
         Node._begin(self, work)
         self._world.meter.running[self.index] = self._processor, work.start_s, work.end_s
+        if self._on_change:
+            self._on_change()
 
     def _record(self, work: Work, completed: bool) -> None:
         now_s = work.env._now
         energy_j = self._world.meter.end(self.index, now_s)
         self.energy_j += energy_j
-        self._world.log.add((COMPUTE, self._rank, NO_PEER, work.start_s, now_s, 0.0, energy_j, completed))
+        if completed or work.start_s < now_s - INSTANT_S:
+            self._world.log.add((COMPUTE, self._rank, NO_PEER, work.start_s, now_s, 0.0, energy_j, completed))
+        if self._on_change:
+            self._on_change()
 
 
 class Server(Node):
@@ -196,7 +239,7 @@ class Server(Node):
     ) -> None:
         super().__init__(world, name, index, rank, link, lan)
         self.devices: list[Device] = []
-        self._aggregate_s = aggregate_s
+        self.aggregate_s = aggregate_s
 
     @property
     def samples(self) -> int:
@@ -204,7 +247,7 @@ class Server(Node):
 
     def aggregate(self, result: Any) -> Event:
         """Fires with `result` after the server's aggregation time."""
-        return self._enqueue(result, lambda start_s: start_s + self._aggregate_s)
+        return self._enqueue(result, lambda start_s: start_s + self.aggregate_s)
 
     def average(self, models: Sequence[Handle], weights: Sequence[float], otherwise: Handle) -> Event:
         """Fires with the weighted mean, or with `otherwise` if no model has any weight."""
@@ -212,7 +255,8 @@ class Server(Node):
 
     def _record(self, work: Work, completed: bool) -> None:
         energy_j = self._world.network.no_energy_j
-        self._world.log.add((AGGREGATE, self._rank, NO_PEER, work.start_s, work.env.now, 0.0, energy_j, completed))
+        if completed or work.start_s < work.env.now - INSTANT_S:
+            self._world.log.add((AGGREGATE, self._rank, NO_PEER, work.start_s, work.env.now, 0.0, energy_j, completed))
 
 
 class Edge(Server):

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from emu import streams
 from emu.errors import ScenarioError, under
 from emu.learning.data import readers
-from emu.scenario.task import Data
+from emu.scenario.task import Data, Subset
 
 MAX_CLASSES = 1_000_000
 
@@ -49,6 +50,8 @@ class Dataset:
 def load_dataset(settings: Data, loss: str, dtype: str) -> Dataset:
     with under("data", "path" if settings.path else "dataset"):
         arrays, files = readers.read(settings)
+        if settings.subset:
+            arrays = _subset(arrays, settings.subset)
         train, test = (_samples(arrays, part, loss, dtype) for part in ("train", "test"))
         for name in "xy":
             shapes = [getattr(samples, name).shape[1:] for samples in (train, test)]
@@ -56,6 +59,8 @@ def load_dataset(settings: Data, loss: str, dtype: str) -> Dataset:
                 raise ScenarioError(f"a sample of {name}_train has shape {shapes[0]}, but of {name}_test {shapes[1]}")
         if (train.y.dtype == np.int64) != (test.y.dtype == np.int64):
             raise ScenarioError("save y_train and y_test alike: both as integer labels, or both as float targets")
+    if settings.shrink > 1:
+        train, test = (_shrunk(samples, settings.shrink) for samples in (train, test))
     if settings.normalize:
         train, test = _standardised(train, test, dtype)
     classes = int(max(train.y.max(), test.y.max())) + 1 if train.y.dtype == np.int64 else None
@@ -82,6 +87,29 @@ def _samples(arrays: dict[str, np.ndarray], part: str, loss: str, dtype: str) ->
         fix = "for regression, save it as floats and set training.loss: mse"
         raise ScenarioError(f"y_{part} must hold one label a sample, numbered from 0; {fix}")
     return Samples(x, y.reshape(-1).astype(np.int64))
+
+
+def _subset(arrays: dict[str, np.ndarray], subset: Subset) -> dict[str, np.ndarray]:
+    """The same random samples for every seed, with the labels in their proportions."""
+    kept = dict(arrays)
+    for part, count in subset.model_dump(exclude_none=True).items():
+        y = np.atleast_1d(arrays[f"y_{part}"])
+        if count > len(y):
+            raise ScenarioError(f"it has only {len(y):,} {part} samples; lower data.subset.{part}")
+        order = streams.generator(0, "subset", part).permutation(len(y))
+        order = order[np.argsort(y[order].reshape(len(y), -1)[:, 0], kind="stable")]
+        rows = np.sort(order[((np.arange(count) + 0.5) * len(y) / count).astype(int)])
+        kept |= {name: array[rows] for name, array in arrays.items() if name.endswith(part) and len(array) == len(y)}
+    return kept
+
+
+def _shrunk(samples: Samples, factor: int) -> Samples:
+    *lead, height, width = samples.x.shape
+    if not lead or height % factor or width % factor:
+        raise ScenarioError(
+            f"it needs images whose sides divide by {factor}, not {samples.x.shape[1:]}", "data", "shrink"
+        )
+    return Samples(samples.x.reshape(*lead, height // factor, factor, -1, factor).mean(axis=(-3, -1)), samples.y)
 
 
 def _standardised(train: Samples, test: Samples, dtype: str) -> tuple[Samples, Samples]:

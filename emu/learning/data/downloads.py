@@ -15,6 +15,10 @@ SOURCES = {
             "t10k-labels-idx1-ubyte.gz": "md5:ec29112dd5afa0611ce80d1b7f02629c",
         },
     ),
+    "cifar10": (
+        "https://www.cs.toronto.edu/~kriz/",
+        {"cifar-10-binary.tar.gz": "md5:c32a1d4ab5d03f1284b67883e8d87530"},
+    ),
     "fashion-mnist": (
         "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
         {
@@ -28,14 +32,14 @@ SOURCES = {
 
 
 def download(name: str) -> Path:
-    """The folder that holds the data set. `EMU_CACHE` moves the cache, and `EMU_MIRROR` names another server."""
+    """The folder or archive that holds the data set. `EMU_CACHE` moves the cache, and `EMU_MIRROR` names another server."""
     import pooch
 
     url, hashes = SOURCES[name]
     if mirror := os.environ.get("EMU_MIRROR"):
         url = f"{mirror.rstrip('/')}/{name}/"
     folder = Path(os.environ.get("EMU_CACHE") or pooch.os_cache("emu")) / name
-    fix = "or download the files yourself and set data.path to their folder"
+    fix = "or download the files yourself and set data.path to them"
     for file, known_hash in hashes.items():
         try:
             pooch.retrieve(url + file, known_hash, fname=file, path=folder)
@@ -43,4 +47,4 @@ def download(name: str) -> Path:
             raise ScenarioError(f"cannot fetch {url}{file} ({type(error).__name__}); try again, {fix}") from None
         except ValueError:
             raise ScenarioError(f"{url}{file} does not have its published hash; try again, {fix}") from None
-    return folder
+    return folder if len(hashes) > 1 else folder / file

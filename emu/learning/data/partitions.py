@@ -23,6 +23,14 @@ class Shards:
     def __getitem__(self, device: int) -> np.ndarray:
         return self.samples[self.starts[device] : self.starts[device + 1]]
 
+    def label_counts(self, dataset: Dataset) -> np.ndarray | None:
+        """Samples by device and label."""
+        if dataset.classes is None:
+            return None
+        counts = np.zeros((len(self.sizes), dataset.classes), int)
+        np.add.at(counts, (np.repeat(np.arange(len(self.sizes)), self.sizes), dataset.train.y[self.samples]), 1)
+        return counts
+
 
 def split(dataset: Dataset, settings: Partition, devices: int, seed: int) -> Shards:
     random, labels = streams.generator(seed, "partition"), dataset.train.y

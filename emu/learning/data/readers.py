@@ -1,6 +1,7 @@
 """The formats that data comes in, each read to the arrays of an .npz file."""
 
 import gzip
+import tarfile
 import zipfile
 import zlib
 from importlib.util import find_spec
@@ -10,6 +11,7 @@ import numpy as np
 
 from emu.errors import ScenarioError
 from emu.learning.data.downloads import download
+from emu.learning.data.images import read_images
 from emu.scenario.task import Data
 
 Arrays = dict[str, np.ndarray]
@@ -26,7 +28,9 @@ def read(settings: Data) -> tuple[Arrays, list[Path]]:
     if settings.path is None and settings.dataset == "digits":
         return _digits(), []
     path = settings.path or download(settings.dataset)
-    return _idx_folder(path) if path.is_dir() else (_npz(path), [path])
+    if path.is_dir() and any(path.glob("*-ubyte*")):
+        return _idx_folder(path)
+    return read_images(path) if path.is_dir() or tarfile.is_tarfile(path) else _npz(path), [path]
 
 
 def _digits() -> Arrays:

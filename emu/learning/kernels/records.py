@@ -29,7 +29,9 @@ PROGRAM = _record(
     "momentum weight_decay",
 )
 # `target` gets, or with `adds` gains, `weight` x the model at `source` after `steps` steps. All four are addresses.
-JOB = _record("source target velocity_in velocity_out adds shard_start shard_size key first_step steps", "weight lr")
+JOB = _record(
+    "source target velocity_in velocity_out adds shard_start shard_size key first_step steps", "weight lr proximal"
+)
 
 POOL_CHUNK = 10  # pooled positions computed at a time
 PICK_FLOATS = 8192  # of input, for the samples whose pooled gradients go back together

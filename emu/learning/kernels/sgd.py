@@ -56,7 +56,7 @@ def _step(
     batch: np.ndarray,
     data: Samples,
     key: int,
-    lr: float,
+    job: np.void,
 ) -> tuple[float, int]:
     """One step of SGD as `torch.optim.SGD` takes it. With a negative key, only the loss and right answers."""
     samples, size = len(batch), program["x_size"]
@@ -77,9 +77,12 @@ def _step(
     # Plain SGD adds the gradient straight to the weights, so it is never stored.
     weights, velocity = part(work, 0, program["size"]), part(work, program["velocity"], program["size"])
     momentum, decay = work.dtype.type(program["momentum"]), work.dtype.type(program["weight_decay"])
-    is_plain = momentum == 0 and decay == 0
+    lr, pull, anchor = job["lr"], work.dtype.type(job["proximal"]), at_address(job["source"], weights)
+    is_plain = momentum == 0 and decay == 0 and pull == 0
     for index in range(0 if is_plain else len(weights)):
         velocity[index] = momentum * velocity[index] + decay * weights[index]
+    for index in range(len(weights) if pull else 0):
+        velocity[index] += pull * (weights[index] - anchor[index])
     sink, scale = (0, -lr) if is_plain else (program["velocity"], 1.0)
     for index in range(len(layers) - 1, -1, -1):
         layer = layers[index]
@@ -119,7 +122,7 @@ def run_jobs(
             result = weights
             if job["velocity_in"]:
                 assign(velocity, at_address(job["velocity_in"], weights), np.float64(1))
-            elif program["momentum"] or program["weight_decay"]:
+            elif program["momentum"] or program["weight_decay"] or job["proximal"]:
                 clear(velocity)
         for step in range(job["first_step"], job["first_step"] + job["steps"]):
             if job["target"]:
@@ -127,7 +130,7 @@ def run_jobs(
                 key = mix(job["key"], -2 - step)
             else:
                 samples, key = shard[step * len(batch) : (step + 1) * len(batch)], -1
-            step_loss, step_right = _step(work, table, program, layers, samples, data, key, job["lr"])
+            step_loss, step_right = _step(work, table, program, layers, samples, data, key, job)
             loss, right = loss + step_loss, right + step_right
         if job["velocity_out"]:
             assign(at_address(job["velocity_out"], weights), velocity, np.float64(1))

@@ -1,5 +1,6 @@
 """What the executor asks of a trainer."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -24,6 +25,7 @@ class Job(NamedTuple):
     lr: float = 0.0
     velocity: Tensor | None = None
     keeps_velocity: bool = False
+    proximal: float = 0.0
 
 
 @dataclass(slots=True)
@@ -49,7 +51,8 @@ class Trainer(Protocol):
     def cost_s(self, job: Job) -> float:
         """A rough guess, from shapes alone, by which work is cut into blocks."""
 
-    def first_weights(self) -> Weights: ...
+    def pack(self, tensors: Mapping[str, Tensor]) -> Weights:
+        """The inverse of `tensors`."""
 
     def tensors(self, weights: Weights) -> dict[str, Tensor]:
         """The parameters and buffers by name, in the model's own shapes."""

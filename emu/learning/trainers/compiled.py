@@ -1,6 +1,7 @@
 """Trains chains of the usual layers in compiled code, a block of devices to each core."""
 
 import threading
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -39,10 +40,10 @@ class CompiledTrainer:
     def cost_s(self, job: Job) -> float:
         return 2e-10 * self._program.size + job.steps * (2e-6 + 6e-11 * self._batch_size * self._program.multiplies)
 
-    def first_weights(self) -> Weights:
+    def pack(self, tensors: Mapping[str, Tensor]) -> Weights:
         flat = torch.zeros(self._program.size, dtype=self._task.dtype)
         for name, places in self._program.places.items():
-            flat.numpy()[places] = self._task.parameters[name].detach().numpy()
+            flat.numpy()[places] = tensors[name].detach().numpy()
         return Weights(flat)
 
     def tensors(self, weights: Weights) -> dict[str, Tensor]:
@@ -54,18 +55,18 @@ class CompiledTrainer:
         for total in sums:
             flat, kept = torch.empty_like(total.jobs[0].start.flat), None
             target = flat.data_ptr()
-            for position, (weight, start, device, first_step, steps, lr, velocity, keeps) in enumerate(total.jobs):
+            for position, (weight, start, device, first_step, steps, lr, velocity, keeps, mu) in enumerate(total.jobs):
                 kept = torch.empty_like(flat) if keeps else None
                 addresses = start.flat.data_ptr(), target, _address(velocity), _address(kept)
                 batches = shards.starts[device], shards.sizes[device], keys[device], first_step, steps
-                rows.append((*addresses, position > 0, *batches, weight, lr))
+                rows.append((*addresses, position > 0, *batches, weight, lr, mu))
             outcomes.append(Outcome(Weights(flat), kept))
         self._call(rows, self._train, shards.samples)
         return outcomes
 
     def score(self, weights: Weights, first: int, count: int) -> tuple[float, int]:
         steps = -(-count // int(self._program.record["capacity"][0]))
-        row = (weights.flat.data_ptr(), 0, 0, 0, False, first, count, 0, 0, steps, 0.0, 0.0)
+        row = (weights.flat.data_ptr(), 0, 0, 0, False, first, count, 0, 0, steps, 0.0, 0.0, 0.0)
         return self._call([row], self._test, self._test_order)
 
     def _call(self, rows: list[tuple], data: sgd.Samples, samples: np.ndarray) -> tuple[float, int]:

@@ -1,7 +1,7 @@
 """Trains one device after another with PyTorch's autograd. It takes any model, and is the reference."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -37,13 +37,15 @@ class LoopTrainer:
         self._flat = torch.empty(size, dtype=task.dtype, device=device)
         for tensor, view in zip(self._floats.values(), self._views(self._flat), strict=True):
             tensor.data = view.copy_(tensor.detach())
-        self._first = Weights(self._flat.clone(), self._packed_counters())
 
     def cost_s(self, job: Job) -> float:
         return 5e-10 * self.parameter_size + job.steps * 2e-4 * (1 + self.parameter_size / 1e5)
 
-    def first_weights(self) -> Weights:
-        return self._first
+    def pack(self, tensors: Mapping[str, Tensor]) -> Weights:
+        flat = torch.empty_like(self._flat)
+        for name, view in zip(self._floats, self._views(flat), strict=True):
+            view.copy_(tensors[name].detach())
+        return Weights(flat, _joined([tensors[name].to(self.device) for name in self._counters]))
 
     def tensors(self, weights: Weights) -> dict[str, Tensor]:
         tensors = dict(zip(self._floats, self._views(weights.flat), strict=True))
@@ -93,16 +95,21 @@ class LoopTrainer:
         self._load(job.start)
         velocity = self._first_velocity(job)
         velocities = None if velocity is None else self._views(velocity)
+        anchors = self._views(job.start.flat) if job.proximal else []
         if self.task.is_random:
             torch.manual_seed(streams.key(self.task.seed, "dropout", f"{job.device}/{job.first_step}"))
         for batch in self._batches(job):
             if len(batch) >= self.task.least_batch:
                 loss = self.task.loss(self._module(self._x.index_select(0, batch)), self._y.index_select(0, batch))
-                self._descend(loss, self._parameters, velocities, job.lr)
-        return Outcome(Weights(self._flat, self._packed_counters()), velocity if job.keeps_velocity else None)
+                self._descend(loss, self._parameters, velocities, anchors, job)
+        return Outcome(
+            Weights(self._flat, _joined(list(self._counters.values()))), velocity if job.keeps_velocity else None
+        )
 
-    def _descend(self, loss: Tensor, parameters: list[Tensor], velocities: list[Tensor] | None, lr: float) -> None:
-        """A step of `torch.optim.SGD`, without its bookkeeping."""
+    def _descend(
+        self, loss: Tensor, parameters: list[Tensor], velocities: list[Tensor] | None, anchors: list[Tensor], job: Job
+    ) -> None:
+        """A step of `torch.optim.SGD`, without its bookkeeping, and with a pull towards the anchors."""
         found = torch.autograd.grad(loss, parameters, allow_unused=True)
         used = [index for index, gradient in enumerate(found) if gradient is not None]
         parameters, steps = [parameters[index] for index in used], [found[index] for index in used]
@@ -110,11 +117,14 @@ class LoopTrainer:
         with torch.no_grad():
             if training.weight_decay:
                 steps = list(torch._foreach_add(steps, parameters, alpha=training.weight_decay))
+            if job.proximal:
+                drifts = torch._foreach_sub(parameters, [anchors[index] for index in used])
+                steps = list(torch._foreach_add(steps, drifts, alpha=job.proximal))
             if velocities is not None:
                 gradients, steps = steps, [velocities[index] for index in used]
                 torch._foreach_mul_(steps, training.momentum)
                 torch._foreach_add_(steps, gradients)
-            torch._foreach_add_(parameters, steps, alpha=-lr)
+            torch._foreach_add_(parameters, steps, alpha=-job.lr)
 
     def _batches(self, job: Job) -> list[Tensor]:
         task = self.task
@@ -144,9 +154,6 @@ class LoopTrainer:
             for name, counter in self._counters.items():
                 counter.copy_(tensors[name])
 
-    def _packed_counters(self) -> Tensor | None:
-        return torch.cat([counter.flatten().long() for counter in self._counters.values()]) if self._counters else None
-
     def _choose_memory_format(self) -> None:
         """Convolutions are faster with channels last, which a model that calls `view` may not allow."""
         for tensor in (*self._module.parameters(), *self._module.buffers()):
@@ -159,3 +166,7 @@ class LoopTrainer:
             except RuntimeError:
                 return
             self._module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _joined(counters: list[Tensor]) -> Tensor | None:
+    return torch.cat([counter.flatten().long() for counter in counters]) if counters else None

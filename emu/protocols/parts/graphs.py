@@ -1,56 +1,152 @@
-"""The graph that devices gossip over, and its consensus weights."""
+"""The graphs that devices gossip over."""
 
+import math
 from collections.abc import Sequence
+from functools import reduce
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
 from pydantic import model_validator
 
-from emu.errors import ScenarioError
-from emu.scenario.fields import Index, Settings, at_most_one
+from emu.errors import ScenarioError, under
+from emu.scenario.fields import Count, ExistingPath, Fraction, Index, Positive, Settings, at_most_one
 
 if TYPE_CHECKING:
     import networkx as nx
 
+CHANGING_GRAPHS = 32  # a changing graph goes round this many draws
+MOST_LINKS = 5_000_000
+_MOST_DRAWS = 100
+_RANDOM = ("erdos-renyi", "random-regular", "small-world", "geometric")
+_KINDS_OF_KEY = {
+    "p": ("erdos-renyi", "small-world"),
+    "degree": ("random-regular", "small-world"),
+    "radius": ("geometric",),
+}
+
 
 class Graph(Settings):
-    kind: Literal["ring", "path", "star", "complete"] | None = None
+    kind: Literal[
+        "ring", "path", "star", "complete", "grid", "torus", "exponential",
+        "erdos-renyi", "random-regular", "small-world", "geometric",
+    ] | None = None  # fmt: skip
     edges: tuple[tuple[Index, Index], ...] | None = None
+    file: ExistingPath | None = None
+    sequence: tuple["Graph", ...] | None = None  # one a round, in turn
+    p: Fraction | None = None
+    degree: Count | None = None
+    radius: Positive | None = None
+    directed: bool = False
+    changing: bool = False
 
     @classmethod
     def expand(cls, short: Any) -> Any:
-        return {"kind": short} if isinstance(short, str) else short
+        return {"kind": short} if isinstance(short, str) else {"sequence": short} if isinstance(short, list) else short
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if at_most_one(self, "kind", "edges") is None:
+        if at_most_one(self, "kind", "edges", "file", "sequence") is None or self.sequence == ():
             raise ScenarioError("name a kind, such as ring, or list the edges, as in edges: [[0, 1], [1, 2]]")
+        for key, kinds in _KINDS_OF_KEY.items():
+            if getattr(self, key) is not None and self.kind not in kinds:
+                raise ScenarioError(f"only {' and '.join(kinds)} take this key; remove it or change the kind", key)
+        if self.directed and self.kind not in (None, "ring", "exponential", "erdos-renyi"):
+            raise ScenarioError("only ring, exponential, erdos-renyi, edges and file can be directed", "directed")
+        if self.changing and self.kind is None:
+            raise ScenarioError("only a named kind can be drawn anew; list a sequence of graphs instead", "changing")
         return self
 
-    def build(self, order: Sequence[int]) -> "nx.Graph":
-        """A named graph is laid over the devices in this order. An edge list names devices itself."""
+    def files(self) -> list[Path]:
+        return [*filter(None, [self.file]), *(file for part in self.sequence or () for file in part.files())]
+
+    def build(self, order: Sequence[int], random: np.random.Generator) -> list["nx.Graph"]:
+        """The graph of each round, in turn. A named one is laid over the devices in this order."""
         import networkx as nx
 
-        if self.kind is not None:
-            make = {"ring": nx.cycle_graph, "path": nx.path_graph, "star": nx.star_graph, "complete": nx.complete_graph}
-            return make[self.kind if len(order) > 1 else "path"](order)
-        graph = nx.empty_graph(order)
-        for position, (one, other) in enumerate(self.edges or ()):
-            if one == other or max(one, other) >= len(order):
-                raise ScenarioError(
-                    f"an edge joins two different devices, from 0 to {len(order) - 1}", "edges", position
-                )
+        for _ in range(_MOST_DRAWS if self.kind in _RANDOM else 1):
+            graphs = self._draw(order, random)
+            union = reduce(nx.compose, [graph.to_directed() for graph in graphs]) if len(graphs) > 1 else graphs[0]
+            find = nx.strongly_connected_components if union.is_directed() else nx.connected_components
+            parts = sorted(sorted(part) for part in find(union))
+            if len(parts) == 1:
+                return graphs
+        named = " and ".join(f"{part[:8]}{'...' * (len(part) > 8)}" for part in parts[:4])
+        fix = f"so did {_MOST_DRAWS} draws; make it denser" if self.kind in _RANDOM else "join them"
+        raise ScenarioError(f"the graph falls into {len(parts)} parts, among them {named}; {fix}")
+
+    def _draw(self, order: Sequence[int], random: np.random.Generator) -> list["nx.Graph"]:
+        import networkx as nx
+
+        if self.sequence:
+            graphs = []
+            for position, part in enumerate(self.sequence):
+                with under("sequence", position):
+                    graphs += part._draw(order, random)
+            return graphs
+        if self.kind is None:
+            return [self._listed(len(order))]
+        if self.changing and self.kind == "exponential":
+            graphs = [_circulant(len(order), [hop], self.directed) for hop in _hops(len(order))]
+            return [nx.relabel_nodes(graph, dict(enumerate(order))) for graph in graphs]
+        orders = [random.permutation(order).tolist() for _ in range(CHANGING_GRAPHS)] if self.changing else [order]
+        return [nx.relabel_nodes(self._named(len(order), random), dict(enumerate(own))) for own in orders]
+
+    def _named(self, count: int, random: np.random.Generator) -> "nx.Graph":
+        import networkx as nx
+
+        seed, threshold = int(random.integers(2**31)), math.log(count) / count  # random graphs connect above it
+        degree = self.degree or min(4, count - 1)
+        p = min(2 * threshold, 1) if self.p is None else self.p
+        radius = self.radius or math.sqrt(threshold)
+        shares = {"complete": 1, "erdos-renyi": p, "geometric": min(math.pi * radius**2, 1)}
+        if count * max(count * shares.get(str(self.kind), 0), degree) / 2 > MOST_LINKS:
+            raise ScenarioError(f"this graph would have more than {MOST_LINKS:,} links; choose a sparser one")
+        if count == 1:
+            return nx.empty_graph(1)
+        match self.kind:
+            case "ring" | "exponential":
+                return _circulant(count, [1] if self.kind == "ring" else _hops(count), self.directed)
+            case "grid" | "torus":
+                rows = max(rows for rows in range(1, math.isqrt(count) + 1) if count % rows == 0)
+                grid = nx.grid_2d_graph(rows, count // rows, periodic=self.kind == "torus")
+                return nx.convert_node_labels_to_integers(grid, ordering="sorted")
+            case "erdos-renyi":
+                return nx.fast_gnp_random_graph(count, p, seed, self.directed)
+            case "geometric":
+                return nx.Graph(nx.random_geometric_graph(count, radius, seed=seed))
+            case "random-regular" | "small-world":
+                if degree >= count or (degree * count if self.kind == "random-regular" else self.degree or 0) % 2:
+                    raise ScenarioError(f"no such graph of {count} devices exists; try an even, smaller one", "degree")
+                if self.kind == "random-regular":
+                    return nx.random_regular_graph(degree, count, seed)
+                return nx.watts_strogatz_graph(count, max(degree, 2), 0.1 if self.p is None else self.p, seed)
+        make = {"path": nx.path_graph, "star": nx.star_graph, "complete": nx.complete_graph}
+        return make[str(self.kind)](range(count))
+
+    def _listed(self, count: int) -> "nx.Graph":
+        import networkx as nx
+
+        from emu.protocols.parts.graph_files import read_links
+
+        with under("file"):
+            links, is_directed = read_links(self.file) if self.file else (self.edges or (), False)
+        graph = nx.empty_graph(count, nx.DiGraph if self.directed or is_directed else nx.Graph)
+        for position, (one, other) in enumerate(links):
+            if one == other or max(one, other) >= count:
+                rule = f"an edge joins two different devices, from 0 to {count - 1}, but one is [{one}, {other}]"
+                raise ScenarioError(rule, *(("file",) if self.file else ("edges", position)))
             graph.add_edge(one, other)
-        parts = sorted(sorted(part) for part in nx.connected_components(graph))
-        if len(parts) > 1:
-            named = " and ".join(f"{part[:8]}{'...' * (len(part) > 8)}" for part in parts[:4])
-            raise ScenarioError(f"the graph falls into {len(parts)} parts, among them {named}; join them", "edges")
         return graph
 
 
-def metropolis_weights(graph: "nx.Graph") -> dict[int, dict[int, float]]:
-    """Each node's row of W, with its own weight, in index order."""
-    degrees, rows = dict(graph.degree), {}
-    for node in graph:
-        row = {other: 1 / (1 + max(degrees[node], degrees[other])) for other in graph[node]}
-        rows[node] = dict(sorted({**row, node: 1 - sum(row.values())}.items()))
-    return rows
+def _hops(count: int) -> list[int]:
+    return [2**power for power in range(max((count - 1).bit_length(), 1))]
+
+
+def _circulant(count: int, hops: list[int], directed: bool) -> "nx.Graph":
+    import networkx as nx
+
+    graph = nx.empty_graph(count, nx.DiGraph if directed else nx.Graph)
+    graph.add_edges_from((node, (node + hop) % count) for node in range(count) for hop in hops if hop % count)
+    return graph

@@ -4,13 +4,16 @@ import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from typing import Any, ClassVar
 
 from emu import protocols
 from emu.errors import ScenarioError, suggest
+from emu.handles import Handle
 from emu.scenario.fields import Settings
 from emu.scenario.schema import Scenario
 from emu.scenario.task import Training
+from emu.traces.library import TraceLibrary
 from emu.world.clock import Process
 from emu.world.fleet import Fleet
 
@@ -21,6 +24,9 @@ class Setup:
 
     scenario: Scenario
     shards: Sequence[int]
+    classes: int | None
+    traces: TraceLibrary
+    training: Training
 
 
 class Scheduler(Settings):
@@ -29,7 +35,24 @@ class Scheduler(Settings):
     kind: str
     training: Training | None = None
 
-    reads_models: ClassVar[bool] = False  # it calls `fleet.evaluate`, so it cannot run timing-only
+    reads_models: ClassVar[bool] = False  # it calls `fleet.read`, so it cannot run timing-only
+    reads_budget: ClassVar[bool] = False  # it plans for the time budget, so a shorter run is no prefix of a longer one
+
+    def files(self) -> list[Path]:
+        """The files that its settings name, whose hashes go with the results."""
+        return []
+
+    def describe(self, fleet: Fleet) -> list[str]:
+        """Lines for `emu check`."""
+        return []
+
+    def device_models(self, fleet: Fleet) -> list[Handle] | None:
+        """With no server: the model that each device starts from."""
+        return None
+
+    def wants_diagnostics(self) -> bool | None:
+        """With no server: whether to measure the costlier metrics. None leaves it to their cost."""
+        return None
 
     def check(self, setup: Setup) -> None:
         """Raise a `ScenarioError` if the method cannot run on this fleet."""

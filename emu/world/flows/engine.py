@@ -39,7 +39,7 @@ class Engine:
         self._spare: list[int] = []
         self._add_slots(_FIRST_SIZE)
         self._launch = bound_to(timeline.launch, self._state, 0, 0, 0.0, 0.0)
-        self._advance = bound_to(timeline.advance, self._state, 0.0, 0.0, False)
+        self._advance = bound_to(timeline.advance, self._state, 0.0, 0.0, 0)
 
     def add_route(self, weights: dict[int, float], radios: Sequence[int]) -> int:
         if self._routes == len(self._state.routes):
@@ -64,22 +64,27 @@ class Engine:
 
     def advance(self, limit_s: float) -> tuple[float, float, list[int]]:
         """As `timeline.advance`. The numbers of the arrived flows stay valid until the next launch."""
-        reached_s, next_s, arrivals = self._advance(self._state, limit_s, self._instant_s, False)
+        reached_s, next_s, arrivals = self._advance(self._state, limit_s, self._instant_s, records.NONE)
         arrived = self._arrived[:arrivals].tolist()
         self._spare += arrived
         return reached_s, next_s, arrived
 
-    def cut(self, now_s: float) -> None:
-        self._advance(self._state, now_s, self._instant_s, True)
+    def drop(self, flow: int, now_s: float) -> float:
+        """Take an unfinished flow away, and return the bytes that it had moved. Call `advance` next."""
+        self._advance(self._state, now_s, self._instant_s, flow)
+        self._spare.append(flow)
+        size_bytes, left_bytes, *_ = self._state.flows.item(flow)
+        return min(max(size_bytes - left_bytes, 0.0), size_bytes)
 
     @property
     def has_moved(self) -> bool:
         """Whether any byte moved during the last `advance`."""
         return bool(self._totals.has_moved)
 
-    def moved_bytes(self, flow: int) -> float:
-        record = self._state.flows[flow]
-        return float(np.clip(record["size_bytes"] - record["left_bytes"], 0, record["size_bytes"]))
+    def radio_j(self, radio: int, time_s: float) -> float:
+        """What one radio has drawn, at a time up to the next timer."""
+        link = self._state.links[radio]
+        return float(link["spent_j"] + (link["flows"] > 0) * link["value"] * (time_s - link["since_s"]))
 
     def totals_at(self, time_s: float) -> tuple[float, float]:
         """Bytes that unfinished flows have moved, and all radio energy, at a time up to the next timer."""

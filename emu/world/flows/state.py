@@ -24,7 +24,7 @@ def _record(floats: str, integers: str, *arrays: tuple[str, str, int]) -> np.dty
 
 # A device's radio is a link too. Its `value` is a power, and `share_j` what each of its flows has paid.
 LINK = _record(
-    "value offset_s change_s share_j since_s room weight",
+    "value offset_s change_s share_j spent_j since_s room weight",
     "is_radio first_row rows flows sole_flow bundles first_hop visit free_flows",
 )
 # `weights` are the capacity that a byte a second takes up on each link.

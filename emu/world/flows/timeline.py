@@ -13,6 +13,7 @@ from emu.world.flows.state import (
     FINISH,
     FREE_BY_FINISH,
     MAX_HOPS,
+    NONE,
     TIMERS,
     WAITING,
     State,
@@ -52,6 +53,7 @@ def _count(state: State, index: int, gain: int, until_s: float) -> None:
     was_on, is_on = link["flows"] > 0, link["flows"] + gain > 0
     if link["is_radio"] and was_on:
         link["share_j"] += link["value"] * (totals["now_s"] - link["since_s"]) / link["flows"]
+        link["spent_j"] += link["value"] * (totals["now_s"] - link["since_s"])
         totals["radio_w"] -= link["value"]
     if gain == 0 or not was_on:
         _read_series(link, state.rows, until_s)
@@ -166,8 +168,8 @@ def launch(state: State, index: int, route: int, size_bytes: float, start_s: flo
 
 
 @entry
-def advance(state: State, limit_s: float, instant_s: float, cut: bool) -> tuple[float, float, int]:
-    """Run to the first instant with arrivals, or through the one at `limit_s`. With `cut`, stop all flows there.
+def advance(state: State, limit_s: float, instant_s: float, dropped: int) -> tuple[float, float, int]:
+    """Run to the first instant with arrivals, or through the one at `limit_s`; or there, drop the flow `dropped`.
 
     Timers within `instant_s` of each other fire together. Returns the time reached, that of the next timer,
     and the number of flows in `state.arrived`.
@@ -175,13 +177,16 @@ def advance(state: State, limit_s: float, instant_s: float, cut: bool) -> tuple[
     totals, nodes, links = state.totals[0], state.nodes, state.links
     totals["arrivals"] = 0
     totals["has_moved"] = totals["moving"] > 0
-    if cut:
-        _pass_time(totals, limit_s)
-        for index in range(len(state.flows)):
-            if state.flows[index]["state"] != WAITING:
-                _stop(state, index, flag(False), limit_s)
-        return limit_s, np.inf, 0
+    if dropped != NONE:
+        _pass_time(totals, max(limit_s, totals["now_s"]))
+        flow = state.flows[dropped]
+        if flow["state"] != WAITING:
+            _switch(state, dropped, integer(-1), limit_s)
+        heap.remove(nodes, slot_node(links, dropped, FINISH))
+        totals["in_flight_bytes"] -= flow["size_bytes"] - flow["left_bytes"]
+        return limit_s, limit_s, 0
     for _ in range(MAX_STEPS):
+        solve(state)
         due_s = heap.least(nodes, TIMERS)
         if due_s > totals["now_s"] + instant_s:
             if totals["arrivals"] > 0 or due_s > limit_s + instant_s or due_s == np.inf:
@@ -199,5 +204,5 @@ def advance(state: State, limit_s: float, instant_s: float, cut: bool) -> tuple[
                 if node == slot_node(links, slot, BUNDLE_FINISH):
                     slot = slot_of(links, heap.top(nodes, slot_node(links, slot, FREE_BY_FINISH)))
                 _stop(state, slot, flag(True), until_s)
-        solve(state)
-    return totals["now_s"], heap.least(nodes, TIMERS), totals["arrivals"]
+    is_solved = totals["changed"] == 0
+    return totals["now_s"], heap.least(nodes, TIMERS) if is_solved else totals["now_s"], totals["arrivals"]

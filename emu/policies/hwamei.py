@@ -1,0 +1,68 @@
+"""Hwamei's state and action (Qi et al. 2023), and acting on a trained policy."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from emu.policies.frequencies import CloudObservation, Frequencies
+from emu.policies.projection import Projection
+from emu.policies.saved import SavedPolicy
+from emu.policies.selection import Reading
+
+READS = Reading.ACCURACY | Reading.MODELS
+STATE_LIMIT = 10.0
+
+
+class StateMaker:
+    """One episode's states, from the second round on. Every column is scaled to order 1.
+
+    row 0:  PCA(cloud's model)   round / 10      time left / T    accuracy
+    row j:  PCA(edge j's model)  100 Tsgd_j / T  100 Tec_j / T    log10(1 + E_j / the first round's mean E_j)
+    """
+
+    def __init__(self, components: int, budget_s: float) -> None:
+        self._components, self._budget_s = components, budget_s
+        self._projection: Projection | None = None
+        self._first_energy_j = 1.0
+
+    def __call__(self, observation: CloudObservation) -> np.ndarray:
+        assert observation.changes is not None
+        edges = np.nan_to_num([(edge.epoch_s, edge.cloud_s, edge.energy_j) for edge in observation.last_round])
+        if self._projection is None:
+            self._projection = Projection(observation.changes, self._components)
+            self._first_energy_j = edges[:, 2].mean() or 1.0
+        edges[:, :2] *= 100 / self._budget_s
+        edges[:, 2] = np.log10(1 + edges[:, 2] / self._first_energy_j)
+        cloud = [(observation.round - 1) / 10, observation.time_left_s / self._budget_s, observation.accuracy or 0.0]
+        state = np.column_stack([self._projection(observation.changes), np.vstack([cloud, edges])])
+        return state.clip(-STATE_LIMIT, STATE_LIMIT).astype(np.float32)
+
+
+def frequencies_of(action: np.ndarray, most: Sequence[int]) -> list[Frequencies]:
+    """An action is gamma1 and gamma2 for each edge in turn. -1 is 1 and +1 is the most; between, it is rounded."""
+    counts = np.rint(1 + (np.clip(np.reshape(action, (-1, 2)), -1, 1) + 1) / 2 * (np.array(most) - 1))
+    return [Frequencies(*pair) for pair in counts.astype(int).tolist()]
+
+
+class SlowestFirst:
+    """Which edge is the slow one depends on the seed, so the network sees edges in order of their epoch times."""
+
+    def __init__(self, state: np.ndarray) -> None:
+        self._order = np.argsort(-state[1:, -3], kind="stable")
+        self.state = state[[0, *(1 + self._order)]]
+
+    def action(self, sorted_action: np.ndarray) -> np.ndarray:
+        return sorted_action.reshape(-1, 2)[np.argsort(self._order)].ravel()
+
+
+class HwameiPolicy:
+    reads = READS
+
+    def __init__(self, saved: SavedPolicy) -> None:
+        self._saved, self._state = saved, StateMaker(saved.facts["components"], saved.facts["budget_s"])
+
+    def decide(self, observation: CloudObservation) -> Sequence[Frequencies]:
+        if observation.round == 1:
+            return [Frequencies(1, 1)] * observation.edge_count
+        view = SlowestFirst(self._state(observation))
+        return frequencies_of(view.action(self._saved.act(view.state)), self._saved.facts["most"])

@@ -1,0 +1,153 @@
+"""Two-level federated learning (HierFAVG, Liu et al. 2020): grouping, an edge's part, and cloud rounds."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from emu.errors import RunError, ScenarioError
+from emu.handles import Executor, Handle
+from emu.policies import grouping
+from emu.policies.frequencies import CloudObservation, DeviceReport, EdgeReport, Frequencies, FrequencyPolicy
+from emu.policies.profile import Profile
+from emu.policies.selection import Reading
+from emu.protocols.parts.scheduler import Setup
+from emu.protocols.parts.server import RoundMethod, Update, Visits
+from emu.scenario.fields import Count
+from emu.world.clock import Process
+from emu.world.fleet import Fleet
+from emu.world.nodes import Device, Edge
+
+Grouping = Literal["random", "profile", "share"]
+
+
+def _listed(typed: Any) -> Any:
+    return typed if isinstance(typed, list | tuple) else [typed]
+
+
+PerEdge = Annotated[tuple[Count, ...], Field(min_length=1), BeforeValidator(_listed)]
+
+
+class Hierarchical(RoundMethod):
+    grouping: Grouping = "random"
+
+    def check(self, setup: Setup) -> None:
+        if setup.scenario.edge_count == 0:
+            raise ScenarioError("a hierarchy needs edges; add some, as in edges: [{count: 2}]", "kind")
+        if self.grouping == "share" and setup.classes is None:
+            raise ScenarioError("share groups devices by their labels, and the targets are floats", "grouping")
+
+    def group(self, visits: Visits, profiles: bool = False) -> Process:
+        """Attach the devices to edges. Gives the fleet's `Profile`, if that was asked for or needed."""
+        fleet, profile = visits.fleet, None
+        if profiles or self.grouping == "profile":
+            plain = Visits(fleet, Hierarchical(kind=self.kind))
+            profile = Profile(len(fleet.devices), len(fleet.edges))
+            parts = yield fleet.gather(
+                edge_part(plain, edge, fleet.first_model, Frequencies(1, 1)) for edge in fleet.edges
+            )
+            profile.observe([report for _, report in parts])
+        if self.grouping == "share" and fleet.label_counts is not None:
+            fleet.group(grouping.by_labels(layout(fleet), fleet.label_counts))
+        elif self.grouping == "profile" and profile:
+            fleet.group(grouping.by_profile(layout(fleet), profile))
+        return profile
+
+    def rounds(self, visits: Visits, policy: FrequencyPolicy) -> Process:
+        fleet, model = visits.fleet, visits.fleet.first_model
+        reports: Sequence[EdgeReport] = ()
+        models: Sequence[Handle] = [model] * len(fleet.edges)
+        for number in fleet.rounds():
+            yield from fleet.present(fleet.devices)
+            accuracy = (yield fleet.evaluate(model)).accuracy if Reading.ACCURACY in policy.reads else None
+            changes = None
+            if Reading.MODELS in policy.reads:
+                changes = yield fleet.read([model, *models], partial(_changes, [fleet.first_model, model, *models]))
+            times_s = fleet.now_s, fleet.time_left_s
+            observation = CloudObservation(number, *times_s, len(fleet.edges), tuple(reports), accuracy, changes)
+            plan = yield fleet.decide(policy.decide, observation)
+            if len(plan) != len(fleet.edges) or min(map(min, plan)) < 1:
+                raise RunError(f"a policy gives each of {len(fleet.edges)} edges two counts of 1 or more, not {plan}")
+            parts = [
+                edge_part(visits, edge, model, Frequencies(*pair)) for edge, pair in zip(fleet.edges, plan, strict=True)
+            ]
+            model, models, reports = yield from cloud_round(fleet, model, parts)
+
+
+class FixedHierarchy(Hierarchical):
+    """Either frequency may be a list, one for each edge."""
+
+    local_epochs: PerEdge = (5,)
+    edge_rounds: PerEdge = (4,)
+
+    def check(self, setup: Setup) -> None:
+        super().check(setup)
+        edges = setup.scenario.edge_count
+        for key in ("local_epochs", "edge_rounds"):
+            if (given := len(getattr(self, key))) not in (1, edges):
+                raise ScenarioError(f"{given} values for {edges} edges; give one for all, or one each", key)
+
+    def frequencies(self, edge: Edge) -> Frequencies:
+        return Frequencies(*(counts[edge.index % len(counts)] for counts in (self.local_epochs, self.edge_rounds)))
+
+
+def layout(fleet: Fleet) -> grouping.Layout:
+    edges = [device.edge.index if device.edge else 0 for device in fleet.devices]
+    return grouping.Layout(np.array(edges), np.array([device.pinned for device in fleet.devices]), len(fleet.edges))
+
+
+def cloud_round(fleet: Fleet, model: Handle, parts: list[Process]) -> Process:
+    """Gives the cloud's new model, and the edges' models and reports."""
+    models, reports = zip(*(yield fleet.gather(parts)), strict=True)
+    model = yield fleet.cloud.average(models, [report.samples for report in reports], otherwise=model)
+    fleet.publish(model)
+    return model, models, reports
+
+
+def edge_part(
+    visits: Visits, edge: Edge, model: Handle, frequencies: Frequencies, has_time: Callable[[], bool] = lambda: True
+) -> Process:
+    """Download, edge rounds for as long as there is time for another, upload. Gives a model and a report."""
+    fleet, (epochs, rounds) = visits.fleet, frequencies
+    if not edge.devices:
+        return model, EdgeReport(frequencies)
+    start_s, start = fleet.now_s, model
+    yield fleet.cloud.send(edge, model)
+    download_s, done = fleet.now_s - start_s, 0
+    history: dict[Device, list[float]] = {}
+    while done < rounds and (done == 0 or has_time()):
+        present = [device for device in edge.devices if not device.missing]
+        model, updates = yield from visits.round(edge, present, model, epochs)
+        done += 1
+        for device, update in updates.items():
+            _add(history.setdefault(device, [0.0] * 4), update)
+    finished_s = fleet.now_s
+    packet = yield edge.send(fleet.cloud, visits.uplink.pack(edge, start, model), visits.uplink.size_bytes)
+    edge.log("local_epochs", epochs)
+    edge.log("edge_rounds", done)
+    devices = {
+        device.index: DeviceReport(training_s / (count * epochs), energy_j / (count * epochs), transfer_s / count)
+        for device, (count, training_s, energy_j, transfer_s) in history.items()
+    }
+    return visits.uplink.accept(edge, packet), EdgeReport(
+        Frequencies(epochs, done),
+        devices,
+        samples=sum(device.samples for device in history),
+        cloud_s=download_s + fleet.now_s - finished_s,
+        duration_s=fleet.now_s - start_s,
+        energy_j=sum(totals[2] for totals in history.values()),
+    )
+
+
+def _add(totals: list[float], update: Update) -> None:
+    totals[0] += 1
+    totals[1] += update.training_s
+    totals[2] += update.energy_j
+    totals[3] += update.duration_s - update.training_s
+
+
+def _changes(models: list[Handle], executor: Executor) -> np.ndarray:
+    vectors = executor.vectors(models)
+    return vectors[1:] - vectors[0]
