@@ -18,3 +18,5 @@ edges:
 schedulers:
   vanilla-fl: {kind: vanilla-fl, local_epochs: 20}
   vanilla-hfl: {kind: vanilla-hfl, local_epochs: 5, edge_rounds: 4}
+  hwamei: {kind: hwamei, policy: policies/hwamei-cifar10}
+  paced-hfl: {kind: paced-hfl}

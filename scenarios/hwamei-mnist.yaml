@@ -19,3 +19,5 @@ edges:
 schedulers:
   vanilla-fl: {kind: vanilla-fl, local_epochs: 20}
   vanilla-hfl: {kind: vanilla-hfl, local_epochs: 5, edge_rounds: 4}
+  hwamei: {kind: hwamei, policy: policies/hwamei-mnist}
+  paced-hfl: {kind: paced-hfl}

@@ -5,6 +5,7 @@ data:
   dataset: mnist
   subset: {train: 3000, test: 2000}
   shrink: 2                # to 14 x 14
+  normalize: true
   partition: {kind: labels, per_device: 2}
   timed_as: 60000
 model: {name: mlp, hidden: [32]}
@@ -22,3 +23,6 @@ edges:
 schedulers:
   vanilla-fl: {kind: vanilla-fl, local_epochs: 20}
   vanilla-hfl: {kind: vanilla-hfl, local_epochs: 5, edge_rounds: 4}
+  favor: {kind: favor, policy: policies/favor-mnist, components: 4, devices_per_round: 25}
+  hwamei: {kind: hwamei, policy: policies/hwamei-mnist}
+  paced-hfl: {kind: paced-hfl}

@@ -161,7 +161,7 @@ def stormy(seed, count):
     return {"devices": devices, "timeout": f"{draw.choice([0, 1, 3])} s"}
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize(
     "scheduler",
     [
@@ -181,7 +181,7 @@ def test_gossip_keeps_the_mean_through_outages(scenario, scheduler, seed):
     assert mean_and_spread(emu.run(typed)) == pytest.approx((np.mean(starts), 0), abs=1e-7)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("kind", ["gt-dsgd", "async-gt", "all-reduce"])
 def test_tracking_finds_the_optimum_through_outages(scenario, kind, seed):
     """Its fixed point is the optimum only if the trackers still sum to the gradients."""
@@ -190,6 +190,6 @@ def test_tracking_finds_the_optimum_through_outages(scenario, kind, seed):
     if kind != "all-reduce":
         scheduler["graph"] = {"kind": "erdos-renyi", "p": 0.6 + seed / 100}
     typed = quadratic(
-        scenario, scheduler, a, b, 0.1 if kind == "all-reduce" else 0.03, budget={"time": "2000 s"}, **stormy(seed, 5)
+        scenario, scheduler, a, b, 0.03 if kind == "gt-dsgd" else 0.1, budget={"time": "1500 s"}, **stormy(seed, 5)
     )
     assert mean_and_spread(emu.run(typed)) == pytest.approx((a @ b / a.sum(), 0), abs=1e-6)

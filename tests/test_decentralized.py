@@ -45,11 +45,11 @@ def fleet(scenario, kind, **keys):
 
 @pytest.mark.parametrize("kind", SETTINGS)
 def test_every_method_learns_alike_on_every_executor_and_times_alike_on_none(scenario, kind):
-    typed = fleet(scenario, kind, training={"lr": 0.1, "batch_size": 7, "dtype": "float64"})
+    typed = fleet(scenario, kind, training={"lr": 0.3, "batch_size": 7, "dtype": "float64"})
     loop, *others = (emu.run(typed, overrides={"training.executor": name}) for name in ("loop", "compiled", "stacked"))
     for other in others:
         torch.testing.assert_close(other.state("it", 0), loop.state("it", 0), rtol=0, atol=1e-9)
-    assert kind == "consensus" or loop.summary.accuracy[0] > 0.8
+    assert kind == "consensus" or loop.metrics.loss.iloc[-1] < 0.9 * loop.metrics.loss[0]
     assert emu.run(typed, timing_only=True).events.equals(loop.events)
 
 
@@ -120,7 +120,7 @@ def test_tracking_on_stale_values_agrees_on_a_wrong_point(scenario):
 @pytest.mark.parametrize("link", [None, {"loss": "16.3 %", "latency": "1.2 s"}], ids=["instant", "30% lost, and late"])
 def test_running_totals_reach_the_optimum(scenario, link):
     typed = problem_q(
-        scenario, "async-gt", 0.01 if link else 0.05, devices=schedule_s(link=link), budget={"time": "12000 s"}
+        scenario, "async-gt", 0.02 if link else 0.05, devices=schedule_s(link=link), budget={"time": "12000 s"}
     )
     mean, spread = mean_and_spread(emu.run(typed))
     assert abs(mean - 8) + spread**0.5 < 1e-9

@@ -104,7 +104,9 @@ def test_every_way_of_giving_a_graph_runs_alike(scenario):
 
 def test_a_sequence_of_matchings_averages_exactly(scenario):
     graph = [{"edges": [[0, 1], [2, 3]]}, {"edges": [[0, 2], [1, 3]]}]
-    typed = averaging(scenario, {"kind": "consensus", "graph": graph}, [0, 4, 8, 12], budget={"rounds": 2})
+    typed = averaging(
+        scenario, {"kind": "consensus", "graph": graph, "peer_link": "1 MB/s"}, [0, 4, 8, 12], budget={"rounds": 2}
+    )
     assert emu.run(typed).metrics.consensus.tolist() == pytest.approx([20, 16, 0])
 
 

@@ -32,27 +32,33 @@ def by_speed(layout: Layout, times_s: np.ndarray, cloud_s: np.ndarray) -> Layout
 
 
 def by_profile(layout: Layout, profile: Profile) -> list[int]:
-    """Hwamei's balanced k-means on standardised [time, energy], started from the order of the times."""
+    """Hwamei's balanced k-means on standardised [time, energy]. The slowest cluster gets the fastest link."""
     points = np.column_stack([profile.epoch_s, profile.epoch_j])
     points = (points - points.mean(axis=0)) / np.maximum(points.std(axis=0), 1e-300)
-    layout = by_speed(layout, profile.epoch_s, profile.cloud_s)
-    clusters = {edge: members for edge in range(layout.edge_count) if len(members := layout.free(edge))}
+    edges = [edge for edge in np.argsort(profile.cloud_s, kind="stable") if len(layout.free(edge))]
+    starts = [by_speed(layout, column, profile.cloud_s) for column in points.T]
+    trials = [_balanced_k_means(points, [start.free(edge) for edge in edges]) for start in starts]
+    clusters = min(trials, key=lambda trial: sum(len(own) * points[own].var(axis=0).sum() for own in trial))
+    clusters.sort(key=lambda own: -points[own, 0].mean())
+    found = layout.edge_of_device.copy()
+    for edge in edges:
+        found[clusters.pop([len(own) for own in clusters].index(len(layout.free(edge))))] = edge
+    return found.tolist()
+
+
+def _balanced_k_means(points: np.ndarray, clusters: list[np.ndarray]) -> list[np.ndarray]:
     for _ in range(_MOST_SWEEPS):
         is_settled = True
-        for one, other in combinations(clusters, 2):
-            # Between two centres, the best split of fixed sizes is a cut along the line that joins them.
+        for one, other in combinations(range(len(clusters)), 2):
+            # Between two centres, the best split of fixed sizes is a cut across the line that joins them.
             direction = points[clusters[other]].mean(axis=0) - points[clusters[one]].mean(axis=0)
             if (points[clusters[one]] @ direction).max() > (points[clusters[other]] @ direction).min() + 1e-12:
                 both = np.concatenate([clusters[one], clusters[other]])
-                clusters[one], clusters[other] = np.split(
-                    both[np.argsort(points[both] @ direction)], [len(clusters[one])]
-                )
-                is_settled = False
+                ordered = both[np.argsort(points[both] @ direction)]
+                clusters[one], clusters[other], is_settled = *np.split(ordered, [len(clusters[one])]), False
         if is_settled:
             break
-    for edge, members in clusters.items():
-        layout.edge_of_device[members] = edge
-    return layout.edge_of_device.tolist()
+    return clusters
 
 
 def by_labels(layout: Layout, counts: np.ndarray) -> list[int]:

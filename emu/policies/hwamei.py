@@ -39,8 +39,8 @@ class StateMaker:
 
 
 def frequencies_of(action: np.ndarray, most: Sequence[int]) -> list[Frequencies]:
-    """An action is gamma1 and gamma2 for each edge in turn. -1 is 1 and +1 is the most; between, it is rounded."""
-    counts = np.rint(1 + (np.clip(np.reshape(action, (-1, 2)), -1, 1) + 1) / 2 * (np.array(most) - 1))
+    """An action is gamma1 and gamma2 for each edge in turn, each on a log scale from 1 at -1 to `most` at +1."""
+    counts = np.rint(np.array(most) ** ((np.clip(np.reshape(action, (-1, 2)), -1, 1) + 1) / 2))
     return [Frequencies(*pair) for pair in counts.astype(int).tolist()]
 
 

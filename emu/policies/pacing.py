@@ -1,4 +1,4 @@
-"""Plans a cloud round from observed times, so that edges end together and no label is drowned out."""
+"""Plans each edge's work from observed times, so that fast edges do more and no label is drowned out."""
 
 import math
 from dataclasses import dataclass
@@ -9,8 +9,10 @@ from emu.policies import grouping
 from emu.policies.grouping import Layout
 from emu.policies.profile import Profile
 
-CLOUD_SHARE = 0.2  # of a round, at most, is spent between the edges and the cloud
-LEAST_LABEL_SHARE = 0.75  # of its share of the data, which each label keeps in the work
+# These were tuned on hwamei-small, on seeds from 1,000 on.
+TRIPS_A_PERIOD = 6.0  # the cloud averages no more often than this many round trips to it
+WORK_POWER = 2.0  # an edge weighs its samples x its epochs to this power
+LEAST_LABEL_SHARE = 0.7  # of its share of the data, which each label keeps in the cloud's step
 SKEW_COST = 2.0  # progress is taken to fall by exp(-this x the edges' divergence from the fleet's labels)
 MOST_EDGE_ROUNDS = 100
 _SPEED_WEIGHTS = (10.0, 3.0, 1.0, 0.3, 0.1, 0.0)
@@ -20,39 +22,31 @@ _SPEED_WEIGHTS = (10.0, 3.0, 1.0, 0.3, 0.1, 0.0)
 class Plan:
     """For each edge: its local epochs, the time of one edge round, and the most of them that it should do."""
 
-    length_s: float
-    least_s: float  # the time in which every edge can do one edge round
+    period_s: float
     epochs: np.ndarray
     edge_round_s: np.ndarray
     most_rounds: np.ndarray
     progress: float  # epochs a second, discounted for skewed edges
 
 
-def plan_round(layout: Layout, profile: Profile, counts: np.ndarray, time_left_s: float, energy_weight: float) -> Plan:
+def plan_period(layout: Layout, profile: Profile, counts: np.ndarray, energy_weight: float) -> Plan:
     groups = [layout.members(edge) for edge in range(layout.edge_count)]
     pooled = np.array([counts[members].sum(axis=0) for members in groups])
     samples = pooled.sum(axis=1)
     used = samples > 0
     epochs = np.array([_local_epochs(profile, members) for members in groups])
     round_s = np.maximum([profile.edge_round_s(*pair) for pair in zip(groups, epochs, strict=True)], 1e-9)
-
-    # The round is long enough to be worth its transfers, and the slowest edge fills it with whole edge rounds.
-    slowest = np.where(used, round_s + profile.cloud_s, 0).argmax()
-    least_s = round_s[slowest] + profile.cloud_s[slowest]
-    wanted_s = max(profile.cloud_s[used].max() / CLOUD_SHARE - profile.cloud_s[slowest], round_s[slowest])
-    length_s = profile.cloud_s[slowest] + round_s[slowest] * min(round(wanted_s / round_s[slowest]), MOST_EDGE_ROUNDS)
-    if time_left_s < 3.5 * length_s:  # share out what is left, so that the last round ends at the deadline
-        length_s = time_left_s / max(min(round(time_left_s / length_s), math.floor(time_left_s / least_s)), 1)
-
-    work = epochs * np.clip((length_s - profile.cloud_s) / round_s, 1, MOST_EDGE_ROUNDS)
-    most = _safe_work(work[used], pooled[used])
+    period_s = max(TRIPS_A_PERIOD * profile.cloud_s[used].max(), round_s[used].max())
+    work = epochs * np.clip(period_s / round_s, 1, MOST_EDGE_ROUNDS)
+    most = np.full(len(work), _safe_work(work[used], pooled[used]))
     if energy_weight:
         costs = np.array([profile.epoch_j[members].sum() for members in groups]) / np.maximum(samples, 1)
         most = np.minimum(most, work / (1 + energy_weight * costs / (costs[used].mean() or 1)))
     skew = samples @ grouping.divergence(pooled, counts.sum(axis=0) / counts.sum()) / samples.sum()
-    progress = samples @ np.minimum(work, most) / samples.sum() / length_s * math.exp(-SKEW_COST * skew)
+    done = np.minimum(work, most)
+    progress = np.average(done, weights=samples * done**WORK_POWER) / period_s * math.exp(-SKEW_COST * skew)
     most_rounds = np.clip(np.round(most / epochs), 1, MOST_EDGE_ROUNDS).astype(int)
-    return Plan(length_s, least_s, epochs, round_s, most_rounds, progress)
+    return Plan(period_s, epochs, round_s, most_rounds, progress)
 
 
 def choose_layout(layout: Layout, profile: Profile, counts: np.ndarray) -> Layout:
@@ -65,7 +59,7 @@ def choose_layout(layout: Layout, profile: Profile, counts: np.ndarray) -> Layou
     layouts = [layout]
     for weight in _SPEED_WEIGHTS:
         layouts.append(grouping.swapped(layouts[-1], counts, weight * costs, counts.sum(axis=0) / counts.sum()))
-    return max(layouts, key=lambda trial: plan_round(trial, profile, counts, math.inf, 0.0).progress)
+    return max(layouts, key=lambda trial: plan_period(trial, profile, counts, 0.0).progress)
 
 
 def _local_epochs(profile: Profile, members: np.ndarray) -> int:
@@ -77,10 +71,10 @@ def _local_epochs(profile: Profile, members: np.ndarray) -> int:
 
 
 def _safe_work(work: np.ndarray, pooled: np.ndarray) -> float:
-    """The most epochs that an edge may do in a round, with every label keeping its weight in the fleet's work."""
+    """The most epochs that an edge may do in a period, with every label keeping its weight."""
     shares = pooled.sum(axis=0) / pooled.sum()
     for most in (math.inf, *np.geomspace(work.max(), work.min(), 12)):
-        mix = np.minimum(work, most) @ pooled
+        mix = np.minimum(work, most) ** (1 + WORK_POWER) @ pooled
         if (mix / mix.sum() >= LEAST_LABEL_SHARE * shares).all():
             break
     return most

@@ -20,4 +20,4 @@ class Projection:
         self._axes[:rank] = (scores * signs)[:, :rank].T @ changes / np.sqrt(squares[:rank, None] * squares.mean())
 
     def __call__(self, changes: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(np.arcsinh(changes @ self._axes.T), posinf=0, neginf=0) / 2
+        return np.nan_to_num(np.arcsinh(changes @ self._axes.T), posinf=0, neginf=0) / 8

@@ -27,7 +27,9 @@ class ADPSGD(Gossip):
             yield device.send(peer, None, size_bytes=0)  # the request
             with ExitStack() as held:
                 for member in sorted((device, peer), key=lambda member: member.index):
-                    yield held.enter_context(locks[member].request())
+                    turn = locks[member].request()
+                    held.callback(turn.__exit__, None, None, None)  # SimPy's own would keep the lock of a cut task
+                    yield turn
                 yield fleet.gather([device.send(peer, fleet.held(device)), peer.send(device, fleet.held(peer))])
                 mean = combine([(0.5, fleet.held(device)), (0.5, fleet.held(peer))])
                 for member in (device, peer):

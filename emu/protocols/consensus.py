@@ -18,6 +18,7 @@ class Consensus(Gossip):
         device, model = side.device, fleet.held(side.device)
         for _ in side.steps():
             yield device.awake()
+            yield from fleet.present(side.neighbours or [device])  # alone, its steps would take no time
             side.send(model, fleet.payload_bytes)
             model = mixed(model, (yield from side.receive()))
             fleet.hold(device, model, side.advanced)

@@ -1,18 +1,24 @@
-"""Paced HFL, emu's own: edges keep doing edge rounds until a common time, planned from what has been observed.
+"""Paced HFL, emu's own: edges never wait for each other or for the cloud.
 
-The first round, at (1, 1), is also the profile. Devices report their label counts, as in Share.
+Each edge does edge rounds back to back. Once a period it uploads its newest model and works on; when the cloud's
+mean comes back, it takes that plus the progress made meanwhile. The cloud weighs edges by their work, which is capped
+so that no label loses its voice. The first round, at (1, 1), is the profile. Devices report their label counts, as
+in Share.
 """
 
 import math
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from emu.handles import Handle
+from emu.handles import Handle, combine
+from emu.policies import pacing
 from emu.policies.frequencies import Frequencies
-from emu.policies.pacing import Plan, choose_layout, plan_round
 from emu.policies.profile import Profile
-from emu.protocols.parts.hierarchy import Grouping, Hierarchical, cloud_round, edge_part, layout
+from emu.protocols.parts.asynchrony import refuse_instant_devices
+from emu.protocols.parts.hierarchy import Grouping, Hierarchical, Tally, cloud_round, edge_part, layout
+from emu.protocols.parts.scheduler import Setup
 from emu.protocols.parts.server import Visits
 from emu.scenario.fields import NotNegative
 from emu.world.clock import Process
@@ -20,59 +26,131 @@ from emu.world.fleet import Fleet
 from emu.world.nodes import Edge
 
 _REGROUP_AFTER_CHANGE = 0.15  # in the devices' times, on average
-_CAUTION = 1.3  # the last round allows for times this much longer than expected
+_CAUTION = 1.5  # the last upload may take this much longer than the longest of late
 
 
 class PacedHFL(Hierarchical):
     grouping: Grouping | None = None  # type: ignore[assignment]  # it regroups as it learns, unless told
-    energy_weight: NotNegative = 0.0  # at 1, an edge of average cost rests for half of each round
+    energy_weight: NotNegative = 0.0  # at 1, an edge of average cost rests for half of each period
 
     reads_budget: ClassVar[bool] = True
 
+    def check(self, setup: Setup) -> None:
+        super().check(setup)
+        refuse_instant_devices(setup)
+
     def run(self, fleet: Fleet) -> Process:
         visits, model, profile = Visits(fleet, self), fleet.first_model, Profile(len(fleet.devices), len(fleet.edges))
-        counts, grouped_s = _label_counts(fleet), None
         yield from self.group(visits)
-        for number in fleet.rounds():
-            yield from fleet.present(fleet.devices)
-            if number == 1:
-                parts = [edge_part(visits, edge, model, Frequencies(1, 1)) for edge in fleet.edges]
-            else:
-                times_s = profile.epoch_s + profile.transfer_s + 1e-9
-                has_changed = grouped_s is None or abs(np.log(times_s / grouped_s)).mean() > _REGROUP_AFTER_CHANGE
-                if self.grouping is None and has_changed:
-                    fleet.group(choose_layout(layout(fleet), profile, counts).edge_of_device.tolist())
-                    grouped_s = times_s
-                left_s = fleet.time_left_s - fleet.cloud.aggregate_s
-                plan = plan_round(layout(fleet), profile, counts, left_s, self.energy_weight)
-                if plan.least_s > _CAUTION * left_s:  # no round can land now, so spend nothing on one
-                    yield fleet.cloud.wait(fleet.time_left_s + 1)
-                caution = _CAUTION if left_s - plan.length_s < plan.least_s else 0.0
-                parts = [self._part(visits, edge, model, plan, profile, caution) for edge in fleet.edges]
-            model, _, reports = yield from cloud_round(fleet, model, parts)
-            profile.observe(reports)
+        parts = [edge_part(visits, edge, model, Frequencies(1, 1)) for edge in fleet.edges]
+        model, _, reports = yield from cloud_round(fleet, model, parts)
+        profile.observe(reports)
+        if fleet.budget.rounds != 1:
+            yield from _Pacer(self, visits, profile, model).run()
 
-    def _part(self, visits: Visits, edge: Edge, model: Handle, plan: Plan, profile: Profile, caution: float) -> Process:
-        fleet, index = visits.fleet, edge.index
-        end_s, upload_s = fleet.now_s + plan.length_s, profile.cloud_s[index] / 2
-        round_s, last_s = plan.edge_round_s[index], math.nan
 
-        def has_time() -> bool:
-            """Usually a round is begun if most of it fits. Before the deadline, all of it must, with room to spare."""
-            nonlocal round_s, last_s
-            if fleet.now_s > last_s:
-                round_s = max((round_s + fleet.now_s - last_s) / 2, (fleet.now_s - last_s) * bool(caution))
-            last_s = fleet.now_s
-            needed_s = caution * (round_s + upload_s) if caution else 0.75 * round_s + upload_s
-            return fleet.now_s + needed_s <= end_s
+@dataclass
+class _Progress:
+    edge: Edge
+    tally: Tally
+    received: Handle  # the cloud's last model
+    model: Handle | None = None
+    download_s: float = 0.0
 
-        return edge_part(
-            visits, edge, model, Frequencies(int(plan.epochs[index]), int(plan.most_rounds[index])), has_time
+
+class _Pacer:
+    def __init__(self, method: PacedHFL, visits: Visits, profile: Profile, model: Handle) -> None:
+        self._method, self._visits, self._fleet, self._profile, self._model = (
+            method,
+            visits,
+            visits.fleet,
+            profile,
+            model,
         )
+        self._edges = [_Progress(edge, Tally(edge), model) for edge in self._fleet.edges]
+        self._counts, self._grouped_s = _label_counts(self._fleet), np.full(len(profile.epoch_s), 1e300)
+        self._upload_s = float(profile.cloud_s.max())  # until one is seen apart from its download
+        self._new_period = self._fleet.env.event()
+        self._replan()
+
+    def run(self) -> Process:
+        fleet = self._fleet
+        yield fleet.gather([self._cloud(), *map(self._work, self._edges)], enough=1)
+
+    def _cloud(self) -> Process:
+        fleet, start_s = self._fleet, self._fleet.now_s
+        sent = [self._model] * len(self._edges)
+        for number in fleet.rounds():
+            if number == fleet.budget.rounds:  # the profile was one of them
+                break
+            yield fleet.gather(map(self._download, self._edges, sent))
+            left_s = self._last_upload_s() - start_s
+            periods = max(round(left_s / self._plan.period_s), 1) if left_s < 4 * self._plan.period_s else 0
+            yield fleet.cloud.wait(
+                max(start_s + (left_s / periods if periods else self._plan.period_s) - fleet.now_s, 0)
+            )
+            start_s, sent = fleet.now_s, [own.model or own.received for own in self._edges]
+            uploads = fleet.gather(map(self._upload, self._edges, sent))
+            self._wake_edges()
+            models, reports = zip(*(yield uploads), strict=True)
+            self._upload_s = max(fleet.now_s - start_s, 0.8 * self._upload_s)
+            weights = [report.samples * math.prod(report.frequencies) ** pacing.WORK_POWER for report in reports]
+            self._model = yield fleet.cloud.average(models, weights, otherwise=self._model)
+            fleet.publish(self._model)
+            self._profile.observe(reports)
+            self._replan()
+            if periods == 1:
+                yield fleet.cloud.wait(fleet.time_left_s + 1)
+        return True
+
+    def _work(self, own: _Progress) -> Process:
+        fleet, index = self._fleet, own.edge.index
+        while True:
+            plan, start = self._plan, own.model
+            present = [device for device in own.edge.devices if not device.missing]
+            can_land = fleet.now_s + plan.edge_round_s[index] <= self._last_upload_s() + 1e-9
+            if start is None or not present or own.tally.rounds >= plan.most_rounds[index] or not can_land:
+                yield self._new_period
+                continue
+            mean, updates = yield from self._visits.round(own.edge, present, start, int(plan.epochs[index]))
+            own.model = mean if own.model is start else combine([(1.0, mean), (1.0, own.model or start), (-1.0, start)])
+            own.tally.add(updates, int(plan.epochs[index]))
+
+    def _download(self, own: _Progress, sent: Handle) -> Process:
+        start_s = self._fleet.now_s
+        own.received = yield self._fleet.cloud.send(own.edge, self._model)
+        own.download_s, is_first = self._fleet.now_s - start_s, own.model is None
+        own.model = combine([(1.0, own.received), (1.0, own.model or sent), (-1.0, sent)])
+        if is_first:
+            self._wake_edges()
+
+    def _upload(self, own: _Progress, model: Handle) -> Process:
+        fleet, uplink, start_s = self._fleet, self._visits.uplink, self._fleet.now_s
+        tally, own.tally = own.tally, Tally(own.edge)
+        packet = yield own.edge.send(fleet.cloud, uplink.pack(own.edge, own.received, model), uplink.size_bytes)
+        return uplink.accept(own.edge, packet), tally.report(
+            own.download_s + fleet.now_s - start_s, self._plan.period_s
+        )
+
+    def _wake_edges(self) -> None:
+        wake, self._new_period = self._new_period, self._fleet.env.event()
+        wake.succeed()
+
+    def _replan(self) -> None:
+        fleet, profile = self._fleet, self._profile
+        times_s = profile.epoch_s + profile.transfer_s + 1e-9
+        if self._method.grouping is None and abs(np.log(times_s / self._grouped_s)).mean() > _REGROUP_AFTER_CHANGE:
+            fleet.group(pacing.choose_layout(layout(fleet), profile, self._counts).edge_of_device.tolist())
+            self._grouped_s = times_s
+        self._plan = pacing.plan_period(layout(fleet), profile, self._counts, self._method.energy_weight)
+
+    def _last_upload_s(self) -> float:
+        """When the last upload must begin."""
+        return self._fleet.now_s + self._fleet.time_left_s - self._fleet.cloud.aggregate_s - _CAUTION * self._upload_s
 
 
 def _label_counts(fleet: Fleet) -> np.ndarray:
-    """With no labels, runs of devices in the scenario's order stand in for them, so that no part of the fleet is drowned out."""
+    """With no labels, runs of devices in the scenario's order stand in for them."""
     if fleet.label_counts is not None:
         return fleet.label_counts
     samples = np.array([device.samples for device in fleet.devices])

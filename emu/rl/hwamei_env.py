@@ -59,7 +59,7 @@ class HwameiEnv(gymnasium.Env):
     def action_for(self, frequencies: Any) -> np.ndarray:
         """The action that means this (gamma1, gamma2) at every edge, or this pair for each."""
         pairs = np.broadcast_to(frequencies, (self.arena.scenario.edge_count, 2))
-        return (2 * (pairs - 1) / np.maximum(np.array(self.most) - 1, 1) - 1).ravel().astype(np.float32)
+        return (2 * np.log(pairs) / np.log(np.maximum(self.most, 2)) - 1).ravel().astype(np.float32)
 
     def close(self) -> None:
         if self._owns_arena:

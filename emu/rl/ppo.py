@@ -10,8 +10,8 @@ from emu.rl.course import Course
 from emu.rl.episodes import Arena
 from emu.rl.vector import HwameiVecEnv, SlowestEdgeFirst
 
-ENVIRONMENTS, ROLLOUT_STEPS = 8, 32  # an episode has few decisions, so PPO's usual 2,048 would hardly ever update
-_LEARNING_RATE = 1e-3
+ENVIRONMENTS, ROLLOUT_STEPS = 8, 24  # an episode has few decisions, so PPO's usual 2,048 would hardly ever update
+_LEARNING_RATE = 3e-3
 
 
 def make_agent(arena: Arena[Hwamei], seed: int, episodes: int) -> tuple[PPO, HwameiVecEnv]:
@@ -23,6 +23,7 @@ def make_agent(arena: Arena[Hwamei], seed: int, episodes: int) -> tuple[PPO, Hwa
         _LEARNING_RATE,
         ROLLOUT_STEPS,
         batch_size=ROLLOUT_STEPS * environments.num_envs // 4,
+        n_epochs=6,
         gamma=1.0,
         gae_lambda=0.9,
         policy_kwargs={"log_std_init": -0.5},

@@ -34,7 +34,7 @@ class Subset(Settings):
 
 
 class Data(Settings):
-    dataset: Literal["digits", "mnist", "fashion-mnist", "cifar10"] = "digits"
+    dataset: Literal["digits", "mnist", "fashion-mnist", "cifar10", "least-squares", "unlike-least-squares"] = "digits"
     path: ExistingPath | None = None
     partition: Partition = Field(default_factory=Partition)
     subset: Subset | None = None

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from emu.errors import ScenarioError
+from emu.learning.data import made_up
 from emu.learning.data.downloads import download
 from emu.learning.data.images import read_images
 from emu.scenario.task import Data
@@ -25,8 +26,8 @@ _IDX_FILES = {
 
 def read(settings: Data) -> tuple[Arrays, list[Path]]:
     """The arrays, and the files that they came from."""
-    if settings.path is None and settings.dataset == "digits":
-        return _digits(), []
+    if settings.path is None and settings.dataset in _BUILT_IN:
+        return _BUILT_IN[settings.dataset](), []
     path = settings.path or download(settings.dataset)
     if path.is_dir() and any(path.glob("*-ubyte*")):
         return _idx_folder(path)
@@ -81,3 +82,10 @@ def _idx(path: Path) -> np.ndarray:
     except (ValueError, OSError, EOFError, zlib.error) as error:
         raise ScenarioError(f"{path} is damaged ({error}); get it again") from None
     return array[:, None] if array.ndim == 3 else array
+
+
+_BUILT_IN = {
+    "digits": _digits,
+    "least-squares": made_up.least_squares,
+    "unlike-least-squares": made_up.unlike_least_squares,
+}

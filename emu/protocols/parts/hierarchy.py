@@ -1,6 +1,6 @@
 """Two-level federated learning (HierFAVG, Liu et al. 2020): grouping, an edge's part, and cloud rounds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -106,46 +106,51 @@ def cloud_round(fleet: Fleet, model: Handle, parts: list[Process]) -> Process:
     return model, models, reports
 
 
-def edge_part(
-    visits: Visits, edge: Edge, model: Handle, frequencies: Frequencies, has_time: Callable[[], bool] = lambda: True
-) -> Process:
-    """Download, edge rounds for as long as there is time for another, upload. Gives a model and a report."""
-    fleet, (epochs, rounds) = visits.fleet, frequencies
+def edge_part(visits: Visits, edge: Edge, model: Handle, frequencies: Frequencies) -> Process:
+    """Download, edge rounds, upload. Gives the edge's model and its report."""
+    fleet, tally = visits.fleet, Tally(edge)
     if not edge.devices:
         return model, EdgeReport(frequencies)
     start_s, start = fleet.now_s, model
     yield fleet.cloud.send(edge, model)
-    download_s, done = fleet.now_s - start_s, 0
-    history: dict[Device, list[float]] = {}
-    while done < rounds and (done == 0 or has_time()):
+    download_s = fleet.now_s - start_s
+    for _ in range(frequencies.edge_rounds):
         present = [device for device in edge.devices if not device.missing]
-        model, updates = yield from visits.round(edge, present, model, epochs)
-        done += 1
-        for device, update in updates.items():
-            _add(history.setdefault(device, [0.0] * 4), update)
+        model, updates = yield from visits.round(edge, present, model, frequencies.local_epochs)
+        tally.add(updates, frequencies.local_epochs)
     finished_s = fleet.now_s
     packet = yield edge.send(fleet.cloud, visits.uplink.pack(edge, start, model), visits.uplink.size_bytes)
-    edge.log("local_epochs", epochs)
-    edge.log("edge_rounds", done)
-    devices = {
-        device.index: DeviceReport(training_s / (count * epochs), energy_j / (count * epochs), transfer_s / count)
-        for device, (count, training_s, energy_j, transfer_s) in history.items()
-    }
-    return visits.uplink.accept(edge, packet), EdgeReport(
-        Frequencies(epochs, done),
-        devices,
-        samples=sum(device.samples for device in history),
-        cloud_s=download_s + fleet.now_s - finished_s,
-        duration_s=fleet.now_s - start_s,
-        energy_j=sum(totals[2] for totals in history.values()),
-    )
+    report = tally.report(download_s + fleet.now_s - finished_s, fleet.now_s - start_s)
+    return visits.uplink.accept(edge, packet), report
 
 
-def _add(totals: list[float], update: Update) -> None:
-    totals[0] += 1
-    totals[1] += update.training_s
-    totals[2] += update.energy_j
-    totals[3] += update.duration_s - update.training_s
+class Tally:
+    """An edge's rounds since it last reported."""
+
+    def __init__(self, edge: Edge) -> None:
+        self.rounds = self.local_epochs = 0
+        self._edge = edge
+        self._totals: dict[Device, list[float]] = {}
+
+    def add(self, updates: dict[Device, Update], local_epochs: int) -> None:
+        self.rounds, self.local_epochs = self.rounds + 1, local_epochs
+        for device, update in updates.items():
+            totals = self._totals.setdefault(device, [0.0] * 5)
+            totals[0] += 1
+            totals[1] += local_epochs
+            totals[2] += update.training_s
+            totals[3] += update.energy_j
+            totals[4] += update.duration_s - update.training_s
+
+    def report(self, cloud_s: float, duration_s: float) -> EdgeReport:
+        self._edge.log("local_epochs", self.local_epochs)
+        self._edge.log("edge_rounds", self.rounds)
+        devices = {
+            device.index: DeviceReport(training_s / epochs, energy_j / epochs, transfer_s / visits)
+            for device, (visits, epochs, training_s, energy_j, transfer_s) in self._totals.items()
+        }
+        samples, energy_j = sum(device.samples for device in self._totals), sum(t[3] for t in self._totals.values())
+        return EdgeReport(Frequencies(self.local_epochs, self.rounds), devices, samples, cloud_s, duration_s, energy_j)
 
 
 def _changes(models: list[Handle], executor: Executor) -> np.ndarray:

@@ -24,7 +24,7 @@ class Lockstep:
     def __init__(self, fleet: Fleet, around: Neighbourhood, everyone: dict[Device, "Lockstep"], exchanges: int) -> None:
         self.device, self.step, self.advanced = around.device, 0, 1
         self._fleet, self._around, self._everyone, self._exchanges = fleet, around, everyone, exchanges
-        self._neighbours = list(dict.fromkeys(peer for turn in around.turns for peer in turn))
+        self.neighbours = list(dict.fromkeys(peer for turn in around.turns for peer in turn))
         self._tick = 0  # the last one sent
         self._open: dict[tuple[Device, int], tuple[float, Any]] = {}  # sent, and not yet answered
         self._inbox: dict[tuple[Device, int], Any] = {}  # None: promised, and still on its way
@@ -53,7 +53,7 @@ class Lockstep:
                 self._inbox = {
                     key: value for key, value in self._inbox.items() if key in self._open or key[1] > self._tick
                 }
-                for peer in self._neighbours:
+                for peer in self.neighbours:
                     self._unsent[peer] += self.advanced - 1
                     self._tell_of_skipping(peer)
             yield step
@@ -91,7 +91,7 @@ class Lockstep:
             other._inbox.pop(key, None)
 
     def _tell_neighbours_of_news(self) -> None:
-        for peer in self._neighbours:
+        for peer in self.neighbours:
             self._everyone[peer]._rouse()
             if not self.device.missing:
                 self._everyone[peer]._tell_of_skipping(self.device)

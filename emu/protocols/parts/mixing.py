@@ -80,12 +80,14 @@ def _laplacian_ends(rows: Rows) -> tuple[float, float]:
         values = np.linalg.eigvalsh(laplacian.toarray())
         return float(values[1]), float(values[-1])
 
-    def end(which: str, count: int, beyond: float) -> float:
-        options = {"k": count, "v0": np.sin(np.arange(len(rows))), "tol": 1e-10, "return_eigenvectors": False}
-        try:  # Lanczos is quick on well-connected graphs, and factorising on the others
-            return float(linalg.eigsh(laplacian, which=which, maxiter=300, **options).max())
-        except linalg.ArpackNoConvergence:
-            return float(linalg.eigsh(laplacian, sigma=beyond, **options).max())
-
-    bound = max(degrees[node] + degrees[other] for _, node, other in entries)
-    return end("SA", 2, -1e-9), end("LA", 1, bound + 1e-9)
+    bound = max(degrees[node] + degrees[other] for _, node, other in entries)  # no eigenvalue is above it
+    # The eigenvalue 0, of the constant vector, is moved out of the way.
+    deflated = linalg.LinearOperator(laplacian.shape, lambda x: laplacian @ x + bound * x.mean(), dtype=float)
+    options = {"v0": np.sin(np.arange(len(rows)) ** 2), "tol": 1e-10, "return_eigenvectors": False}
+    try:  # Lanczos is quick on well-connected graphs, and factorising on the others
+        ends = [
+            linalg.eigsh(*call, maxiter=300, **options) for call in ((deflated, 1, None, None, "SA"), (laplacian, 1))
+        ]
+    except linalg.ArpackNoConvergence:
+        ends = [linalg.eigsh(laplacian, k, sigma=near, **options) for k, near in ((2, -1e-9), (1, bound + 1e-9))]
+    return float(ends[0].max()), float(ends[1].max())

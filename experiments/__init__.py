@@ -1,0 +1,1 @@
+"""The experiments behind docs/hwamei.md and docs/decentralized.md."""
