@@ -7,6 +7,7 @@ from importlib import import_module
 PARTS = {
     "main": "training:main_workloads",
     "gossip": "gossip:gossip",
+    "protocols": "gossip:protocols",
     "scale": "scale:scale",
     "commands": "commands:commands",
     "other": "training:other_workloads",

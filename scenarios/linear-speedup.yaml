@@ -1,4 +1,4 @@
-# DSGD on least squares with known constants. Set devices.0.count to 1, 2, 4, 8 or 16 for the linear speed-up.
+# DSGD on least squares with known constants. N devices at N times the step size need 1/N of the rounds.
 # A linear model on it has L = 2, and a gradient of variance 20 at the optimum.
 seeds: 5
 budget: {rounds: 1000}

@@ -83,6 +83,7 @@ class _Pacer:
         for number in fleet.rounds():
             if number == fleet.budget.rounds:  # the profile was one of them
                 break
+            yield from fleet.present(fleet.devices)
             yield fleet.gather(map(self._download, self._edges, sent))
             left_s = self._last_upload_s() - start_s
             periods = max(round(left_s / self._plan.period_s), 1) if left_s < 4 * self._plan.period_s else 0

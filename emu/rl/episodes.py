@@ -78,8 +78,8 @@ class Arena(Generic[L]):
         study = self.study
         with study.document.locating():
             executor = WaveExecutor(study.task(_LABEL, seed), study.trainer(_LABEL, seed)[0], self.workers)
-        method = _Steered(kind=self.method.kind, training=self.method.training)
-        method.steer(self.method.model_copy(update=changes), reads)
+        own = self.method.model_copy(update=changes)
+        method = _Steered(kind=own.kind, training=own.training, method=own, agent=_Agent(reads))
         return Episode(Run(study.blueprint(_LABEL, seed), method, executor, _no_log()), executor)
 
     def timed(self, scheduler: Scheduler, seed: int) -> Outcome:
@@ -132,14 +132,11 @@ class _Agent:
 
 
 class _Steered(Scheduler):
-    _method: Any
-    _reads: Reading
-
-    def steer(self, method: Learned, reads: Reading) -> None:
-        self._method, self._reads = method, reads
+    method: Any
+    agent: Any
 
     def run(self, fleet: Fleet) -> Process:
-        return self._method.run(fleet, _Agent(self._reads))
+        return self.method.run(fleet, self.agent)
 
 
 def _no_log() -> Log:

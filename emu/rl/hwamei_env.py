@@ -49,6 +49,8 @@ class HwameiEnv(gymnasium.Env):
         self.action_space = spaces.Box(-1, 1, (2 * edges,), np.float32)
         self.epsilon = self._calibrate() if method.epsilon is None else method.epsilon
         self._episode: Episode | None = None
+        self._state: np.ndarray = np.zeros(0)
+        self._accuracy = self._energy_mah = self._time_s = 0.0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
         return together([self.reset_steps(seed, options)])[0]

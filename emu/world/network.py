@@ -99,11 +99,6 @@ class Network:
             station._parent = parent
             self._paths.clear()
 
-    def send(self, sender: Station, receiver: Station, size_bytes: float, value: Any) -> Transfer:
-        transfer = Transfer(self, sender, receiver, size_bytes, value)
-        self.launch(transfer)
-        return transfer
-
     def launch(self, transfer: Transfer) -> None:
         sender, receiver, size_bytes = transfer.sender, transfer.receiver, transfer.size_bytes
         if transfer.is_cancelled:

@@ -13,7 +13,7 @@ from emu.world.clock import INSTANT_S, Activity, Clock, checked_delay
 from emu.world.links import INSTANT_LINK, Link
 from emu.world.log import AGGREGATE, COMPUTE, NO_PEER, Log
 from emu.world.meter import Meter
-from emu.world.network import Network, Station
+from emu.world.network import Network, Station, Transfer
 from emu.world.processor import Processor
 
 
@@ -80,8 +80,12 @@ class Node(Station):
         A message that a link loses is sent again; or if it is not `reliable`, the event fires with None.
         """
         world = self._world
-        transfer = world.network.send(self, peer, world.payload_bytes if size_bytes is None else size_bytes, content)
-        transfer.is_reliable = reliable
+        transfer = Transfer(
+            world.network, self, peer, world.payload_bytes if size_bytes is None else size_bytes, content
+        )
+        if not reliable:
+            transfer.is_reliable = False
+        world.network.launch(transfer)
         return transfer
 
     def post(self, peer: "Node", content: Any, tag: Hashable, size_bytes: float | None = None) -> Event:

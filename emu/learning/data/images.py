@@ -10,6 +10,7 @@ import numpy as np
 from emu.errors import ScenarioError
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp")
+_BATCHES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")
 _LAYOUT = "CIFAR-10's binary files, or images as train/LABEL/NAME.png and test/LABEL/NAME.png"
 
 
@@ -27,7 +28,7 @@ def read_images(path: Path) -> dict[str, np.ndarray]:
             image = Image.open(io.BytesIO(content))
             if ImageMode.getmode(image.mode).typestr not in ("|u1", "|b1"):
                 raise ValueError("it has more than 8 bits a channel")
-            pixels = np.atleast_3d(image.convert("L" if image.mode in ("1", "L", "LA") else "RGB"))
+            pixels = np.atleast_3d(np.asarray(image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")))
         except (OSError, ValueError) as error:
             raise ScenarioError(f"cannot read {name} in {path}: {error}") from None
         images[name.parts[-3]][name.parts[-2], name.name] = pixels.transpose(2, 0, 1)
@@ -40,9 +41,6 @@ def read_images(path: Path) -> dict[str, np.ndarray]:
     if not (images["train"] and images["test"]):
         raise ScenarioError(f"{path} holds neither the four IDX files, nor {_LAYOUT}")
     return _stacked(images, path)
-
-
-_BATCHES = (*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin")
 
 
 def _stacked(images: dict[str, dict[tuple[str, str], np.ndarray]], path: Path) -> dict[str, np.ndarray]:
@@ -81,8 +79,8 @@ def _files(path: Path) -> Iterator[tuple[PurePosixPath, bytes]]:
                 if (
                     member.isfile()
                     and _is_wanted(name := PurePosixPath(member.name))
-                    and (file := archive.extractfile(member))
+                    and (content := archive.extractfile(member))
                 ):
-                    yield name, file.read()
+                    yield name, content.read()
     except (tarfile.TarError, EOFError) as error:
         raise ScenarioError(f"{path} is damaged ({error}); get it again") from None

@@ -42,8 +42,9 @@ class Flat(RoundMethod):
         samples, seen = tuple(device.samples for device in fleet.devices), dict[int, Visit]()
         for number in fleet.rounds():
             present = [device.index for device in (yield from fleet.present(fleet.devices))]
+            enough: int | None
             if surveys and number == 1:
-                chosen, epochs, enough = present, 1, len(present)
+                chosen, epochs, enough = present, 1, None
             else:
                 epochs, enough = self.local_epochs, self.devices_per_round
                 slots = min(math.ceil((enough or len(present)) * (1 + self.over_select) - 1e-9), len(present))

@@ -16,7 +16,7 @@ def read_links(path: Path) -> tuple[list[tuple[int, int]], bool]:
     try:
         if path.suffix.lower() == ".graphml":
             graph = nx.read_graphml(path)
-            return [_link(pair, str(path)) for pair in graph.edges()], graph.is_directed()
+            return [_link(list(pair), str(path)) for pair in graph.edges()], graph.is_directed()
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, ValueError, ParseError, nx.NetworkXError) as error:
         raise ScenarioError(
