@@ -99,18 +99,26 @@ def time_table(name, scenario, contenders, seeds, stops=False):
     found = {
         label: np.array([reached(scenario, own, seed, stops) for seed in seeds]) for label, own in contenders.items()
     }
-    fixed, rows = next(values for label, values in found.items() if label.startswith("best")), []
+    fixed, rows = [values for label, values in found.items() if label.startswith("best")], []
     for label, values in found.items():
         hits = ~np.isnan(values[:, 0])
-        savings = [100 * (1 - values[:, 0] / base[:, 0]) for base in (found["vanilla-hfl"], fixed)]
+        savings = [100 * (1 - values[:, 0] / base[:, 0]) for base in (found["vanilla-hfl"], *fixed)]
         cells = [values[:, 0], *savings, values[:, 1]]
         shown = [
-            interval(cell, 1 if 0 < i < 3 else 0) if np.isfinite(cell).all() else "" for i, cell in enumerate(cells)
+            interval(cell, int(0 < i < len(cells) - 1)) if np.isfinite(cell).all() else ""
+            for i, cell in enumerate(cells)
         ]
         if hits.any() and not hits.all():
             shown[0] = f"{np.nanmin(values[:, 0]):,.0f} to {np.nanmax(values[:, 0]):,.0f} where reached"
         rows.append([label, f"{hits.sum()} of {len(hits)}", *shown])
-    header = ["Scheduler", "Reached", "Time (s)", "Less than (5, 4) (%)", "Less than the best pair (%)", "Energy (mAh)"]
+    header = [
+        "Scheduler",
+        "Reached",
+        "Time (s)",
+        "Less than (5, 4) (%)",
+        *["Less than the best pair (%)"] * len(fixed),
+        "Energy (mAh)",
+    ]
     write_table(PAGE, name, header, rows)
 
 
@@ -139,10 +147,7 @@ def target():
 
 
 def cnn():
-    labels = [
-        label for label in schedulers() if label in ("vanilla-hfl", "hwamei", "paced-hfl") or label.startswith("best")
-    ]
-    time_table("cnn", CNN, {label: schedulers()[label] for label in labels}, CNN_SEEDS, stops=True)
+    time_table("cnn", CNN, {"vanilla-hfl": VANILLA, "paced-hfl": PACED}, CNN_SEEDS, stops=True)
 
 
 def cell(scenario, scheduler, published="", **overrides):
