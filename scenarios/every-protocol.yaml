@@ -18,13 +18,13 @@ edges:
   - {count: 3, link: {trace: hwamei/alibaba-china}}
   - {count: 2, link: {trace: hwamei/alibaba-usa}}
 schedulers:
-  vanilla-fl: {kind: vanilla-fl, local_epochs: 1, training: {lr: 0.1}}
-  fedasync: {kind: fedasync, training: {lr: 0.1}}
-  fedbuff: {kind: fedbuff, training: {lr: 0.1}}
-  vanilla-hfl: {kind: vanilla-hfl, local_epochs: 1, edge_rounds: 2, training: {lr: 0.1}}
-  async-hfl: {kind: async-hfl, local_epochs: 1, edge_rounds: 2, training: {lr: 0.1}}
-  paced-hfl: {kind: paced-hfl, training: {lr: 0.1}}
-  dsgd: {kind: dsgd, training: {lr: 0.1}}
-  gt-dsgd: {kind: gt-dsgd, training: {lr: 0.1}}
-  async-dsgd: {kind: async-dsgd, local_epochs: 1, training: {lr: 0.1}}
-  ad-psgd: {kind: ad-psgd, local_epochs: 1, training: {lr: 0.1}}
+  vanilla-fl: {kind: vanilla-fl, local_epochs: 1, training: {lr: 0.6}}
+  fedasync: {kind: fedasync, training: {lr: 0.6}}
+  fedbuff: {kind: fedbuff, training: {lr: 0.3}}
+  vanilla-hfl: {kind: vanilla-hfl, local_epochs: 1, edge_rounds: 2, training: {lr: 0.6}}
+  async-hfl: {kind: async-hfl, local_epochs: 1, edge_rounds: 2, training: {lr: 0.3}}
+  paced-hfl: {kind: paced-hfl, training: {lr: 0.6}}
+  dsgd: {kind: dsgd, training: {lr: 0.3}}
+  gt-dsgd: {kind: gt-dsgd, training: {lr: 0.3}}
+  async-dsgd: {kind: async-dsgd, local_epochs: 1, training: {lr: 0.3}}
+  ad-psgd: {kind: ad-psgd, local_epochs: 1, training: {lr: 0.3}}
