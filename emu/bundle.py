@@ -1,5 +1,6 @@
 """Where the bundled scenarios and traces lie: inside the package in a wheel, beside it in a checkout."""
 
+from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -14,3 +15,11 @@ def scenarios() -> dict[str, Path]:
 
 def traces() -> dict[str, Path]:
     return {path.relative_to(TRACES).with_suffix("").as_posix(): path for path in sorted(TRACES.rglob("*.csv"))}
+
+
+@cache
+def catalogue() -> dict[str, dict[str, str]]:
+    """The traces that are downloaded on first use."""
+    import tomllib
+
+    return tomllib.loads((TRACES / "catalogue.toml").read_text(encoding="utf-8"))

@@ -1,5 +1,7 @@
 """The base of all settings, and the kinds of value that they are made of."""
 
+import fnmatch
+import glob
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -51,12 +53,15 @@ class TypedInShell(str):
     """Text from `--set`. As a path, it is looked for in the working folder first."""
 
 
+def _folders(typed: Any, info: ValidationInfo) -> list[Path]:
+    folder = (info.context or {}).get("folder", Path.cwd())
+    return [Path.cwd(), folder] if isinstance(typed, TypedInShell) else [folder]
+
+
 def find_path(typed: Any, info: ValidationInfo) -> Path:
     if not isinstance(typed, str | Path):
         raise ScenarioError(f"expected a path, but found {typed!r}")
-    folders = [Path.cwd()] if isinstance(typed, TypedInShell) else []
-    folders.append((info.context or {}).get("folder", Path.cwd()))
-    candidates = [folder / Path(typed).expanduser() for folder in folders]
+    candidates = [folder / Path(typed).expanduser() for folder in _folders(typed, info)]
     for candidate in candidates:
         if candidate.exists():
             return candidate.resolve()
@@ -69,7 +74,17 @@ def _find_trace(typed: Any, info: ValidationInfo) -> str:
     try:
         return str(find_path(typed, info))
     except ScenarioError as error:
-        raise ScenarioError(f"{error}. For a bundled trace, {suggest(typed, bundle.traces())}") from None
+        if not isinstance(typed, str):
+            raise
+        for folder in _folders(typed, info) if glob.has_magic(typed) else ():
+            pattern = str(Path(glob.escape(str(folder.resolve())), Path(typed).expanduser()))
+            if glob.glob(pattern):
+                return pattern
+        if typed.partition("/")[0] in bundle.catalogue() or fnmatch.filter(bundle.traces(), typed):
+            return str(typed)
+        found = f"no file matches {typed}; paths are relative to the scenario file" if glob.has_magic(typed) else error
+        known = [*bundle.traces(), *bundle.catalogue()]
+        raise ScenarioError(f"{found}. For a bundled trace, {suggest(typed, known)}") from None
 
 
 def _not_a_flag(typed: Any) -> Any:
@@ -106,11 +121,11 @@ Seconds = Annotated[float, quantity(units.TIME), written_as(units.TIME)]
 Bytes = Annotated[float, quantity(units.SIZE), written_as(units.SIZE)]
 Joules = Annotated[float, quantity(units.ENERGY), written_as(units.ENERGY)]
 ExistingPath = Annotated[Path, BeforeValidator(find_path)]
-TraceName = Annotated[str, PlainValidator(_find_trace)]  # a bundled name, or an absolute path
+TraceName = Annotated[str, PlainValidator(_find_trace)]  # a name that emu knows, or an absolute path or glob
 
 
 class Traced(Settings):
-    """A value that follows a file."""
+    """A value that follows a file, or one of the files of a folder or a glob."""
 
     trace: TraceName
     offset: Seconds | None = None

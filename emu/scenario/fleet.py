@@ -73,7 +73,7 @@ class Link(Settings):
     bandwidth: Bandwidth | None = None
     up: Bandwidth | None = None
     down: Bandwidth | None = None
-    trace: TraceName | None = None  # a table of transfer time against size
+    trace: TraceName | None = None  # a table of transfer time against size or of regions, or a series
     latency: Latency | None = None
     duplex: Literal["full", "half"] = "full"
     loss: Annotated[Fraction, Field(lt=1)] = 0.0  # the share of messages that never get across
@@ -126,9 +126,11 @@ class Edges(Settings):
     count: Count = 1
     link: Link | None = None
     lan: Link | None = None
+    region: str | None = None  # in the table of regions that its link names
     aggregate: Seconds = 0.0
 
 
 class Cloud(Settings):
     link: Link | None = None
+    region: str | None = None
     aggregate: Seconds = 0.0

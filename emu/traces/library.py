@@ -8,42 +8,69 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from emu import bundle
 from emu.errors import ScenarioError
 from emu.scenario import units
 from emu.scenario.fields import Traced
+from emu.traces import names
+from emu.traces.regions import RegionTable
 from emu.traces.series import Series
 from emu.traces.summaries import Bars, LoadCurve, TransferTable
 from emu.traces.table import Table
 
 T = TypeVar("T")
+How = Literal["replayed", "sampled", "interpolated"]
+_COLUMN_OF_KEY = {"power": "active", "idle_power": "idle", "up": "up", "down": "down"}
 
 
 @dataclass(frozen=True)
 class Use:
     path: Path
-    how: Literal["replayed", "sampled", "interpolated"]
+    how: How
     source: str | None
 
 
 class TraceLibrary:
     def __init__(self) -> None:
         self.used: dict[str, Use] = {}
+        self.notes: list[str] = []
+        self._members: dict[str, list[str] | None] = {}
         self._read: dict[tuple[Any, ...], Any] = {}
         self._tables: dict[str, Table] = {}
 
-    def series(self, traced: Traced, dimension: units.Dimension) -> Series:
+    def note(self, line: str) -> None:
+        if line not in self.notes:
+            self.notes.append(line)
+
+    def members(self, name: str) -> list[str] | None:
+        """The traces of a folder, a glob or an entry of the catalogue; None for a single trace."""
+        if name not in self._members:
+            self._members[name] = names.members(name)
+        return self._members[name]
+
+    def series(self, traced: Traced, dimension: units.Dimension, key: str = "") -> Series:
+        """A file with several columns of the dimension gives the one that goes with the scenario's `key`."""
+        column = traced.column
+        if column is None and key in _COLUMN_OF_KEY:
+            table, own = self.table(traced.trace), _COLUMN_OF_KEY[key]
+            if own in table.holding(dimension):
+                column = own
+            elif key == "idle_power" and table.has("active"):
+                raise ScenarioError(f"{table.path} has no idle level; give idle_power a value, as in 2.4 W")
+
         def read(table: Table) -> Series:
-            times_s = table.column("time", units.TIME)
-            table.require_rising(times_s, "time")
-            values = table.column(traced.column or table.only(dimension, besides="time"), dimension)
+            values = table.column(column or table.only(dimension, besides="time"), dimension)
+            if dimension is units.POWER and len(values) == 1 and not table.has("time"):
+                return Series([0, 1], values)
             if dimension is units.LOAD:
                 table.require(values <= 100, "a load is at most 100 %")
             if dimension in (units.SPEED, units.BANDWIDTH) and not values.any():
                 raise ScenarioError(f"{table.path}: the {dimension.name} is always 0, so no work would ever end")
-            return Series.from_rows(times_s, values)
+            return table.series(values)
 
-        return self._once(traced.trace, read, dimension, traced.column)
+        return self._once(traced.trace, read, dimension, column)
+
+    def regions(self, name: str) -> RegionTable:
+        return self._once(name, RegionTable, "regions")
 
     def durations(self, traced: Traced) -> np.ndarray:
         def read(table: Table) -> np.ndarray:
@@ -81,23 +108,28 @@ class TraceLibrary:
 
     def is_series(self, name: str) -> bool:
         """Whether a link's trace is a series of bandwidths, rather than a table of time against size."""
-        return not self._table(name).has("size")
+        return not self.table(name).has("size")
 
-    def _table(self, name: str) -> Table:
+    def table(self, name: str) -> Table:
+        """Its head only."""
         if name not in self._tables:
-            self._tables[name] = Table(Path(name) if Path(name).is_absolute() else bundle.traces()[name])
+            self._tables[name] = Table(names.path_of(name))
         return self._tables[name]
 
     def _once(self, name: str, read: Callable[[Table], T], *variant: Any) -> T:
         if (name, *variant) not in self._read:
-            table = copy(self._table(name))  # the copy holds the cells, so they are freed once read
+            table = copy(self.table(name))  # the copy holds the cells, so they are freed once read
             trace = self._read[name, *variant] = read(table)
-            if isinstance(trace, Bars):
-                use = Use(table.path, "sampled" if trace.has_spread else "interpolated", table.about.get("source"))
-            else:
-                use = Use(table.path, "replayed", table.about.get("source"))
-            self.used[name] = use
+            entry = names.entry_of(name)  # which counts as one input, however many files it has
+            path = names.entry_folder(entry) if entry else table.path
+            self.used[entry or name] = Use(path, how_used(trace), table.about.get("source"))
         return self._read[name, *variant]
+
+
+def how_used(trace: object) -> How:
+    if isinstance(trace, Bars):
+        return "sampled" if trace.has_spread else "interpolated"
+    return "replayed"
 
 
 def _bars(table: Table, position: str, dimension: units.Dimension) -> list[np.ndarray]:

@@ -53,6 +53,9 @@ class Blueprint:
         for position, edges, name in _numbered(scenario.edges, "edge"):
             with under("edges", position, "link"):
                 link = hardware.link(edges.link, name)
+            if edges.region is not None and name not in hardware.placed:
+                fix = "as in link: {latency: {trace: skyplane/latency}}"
+                raise ScenarioError(f"a region needs a table of regions, {fix}", "edges", position, "region")
             with under("edges", position, "lan"):
                 self.edges.append(_ServerPlan(link, hardware.link(edges.lan, name), edges.aggregate))
         with under("cloud", "link"):

@@ -1,9 +1,9 @@
 """Turns a scenario's settings of compute and links into each node's processor and links."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from emu.scenario.schema import Scenario
 from emu.traces.library import TraceLibrary
 from emu.traces.series import Constant, Replay, Series, Signal
 from emu.traces.summaries import LoadCurve, TransferTable
+from emu.world.dealing import Deal
 from emu.world.links import INSTANT_LINK, Channels, Link
 from emu.world.processor import Processor
 from emu.world.workload import Workload
@@ -29,18 +30,23 @@ class Hardware:
     def __init__(self, scenario: Scenario, traces: TraceLibrary, seed: int, workload: Workload) -> None:
         self.channels = Channels()
         self._traces, self._seed, self._payload_bytes = traces, seed, workload.payload_bytes
-        self._users: Counter[str] = Counter()
-        for group in (*scenario.devices, *scenario.edges, scenario.cloud):
-            self._users.update(dict.fromkeys(_files_in(group), getattr(group, "count", 1)))
+        self._deal = Deal(scenario, traces)
+        self._flops, self._is_stand_in = cache(workload.flops), scenario.data.timed_as is not None
+        self._paces: dict[str, float] = {}
+        regions = [edges.region for edges in scenario.edges for _ in range(edges.count)]
+        self._regions = {f"edge-{index}": region for index, region in enumerate(regions)}
+        self._cloud_region = scenario.cloud.region
+        self.placed: set[str] = set()  # the edges whose link a table of regions has set
 
     def processor(self, compute: settings.Compute, node: str, mean_shard: float) -> Processor:
         stretch: Callable[[int, float], float] | None = None
         power = self._signal(compute, "power", units.POWER, node)
         if compute.trace is not None:
             with under("trace"):
-                curve = self._traces.load_curve(compute.trace)
+                file = self._deal.file(compute.trace, "trace", node)
+                curve, pace = self._traces.load_curve(file), self._pace(file)
             load = self._signal(compute, "load", units.LOAD, node) or Constant(0.0)
-            speed: Signal | None = _through(curve.speed, load)
+            speed: Signal | None = _faster(_through(curve.speed, load), pace)
             if power is None and curve.energy_j is not None:
                 power = _through(curve.power, load)
             if curve.has_spread:
@@ -49,9 +55,10 @@ class Hardware:
             speed = Constant(mean_shard / compute.epoch if compute.epoch else math.inf)
         elif compute.epoch is not None:
             with under("epoch"):
-                listed_s = self._traces.durations(compute.epoch) if isinstance(compute.epoch, Traced) else compute.epoch
+                listed_s, pace = self._durations(compute.epoch, node)
             mean_s = float(np.mean(listed_s))
-            speed, stretch = (Constant(mean_shard / mean_s), lambda k, _: float(listed_s[k % len(listed_s)]) / mean_s)
+            speed = Constant(pace * mean_shard / mean_s)
+            stretch = lambda k, _: float(listed_s[k % len(listed_s)]) / mean_s  # noqa: E731
         else:
             speed = self._signal(compute, "speed", units.SPEED, node)
         if power is None and compute.idle_power is not None:
@@ -63,22 +70,28 @@ class Hardware:
         if link is None:
             return INSTANT_LINK
         latencies = [self._signal(link, "latency", units.TIME, node)]
-        both = self._signal(link, "bandwidth", units.BANDWIDTH, node)
+        rates = self._rates(link, node)
         table = None
         if link.trace is not None:
             with under("trace"):
-                if self._traces.is_series(link.trace):
-                    both = self._replay(Traced.model_construct(trace=link.trace), units.BANDWIDTH, node)
+                file = self._deal.file(link.trace, "link", node)
+                head = self._traces.table(file)
+                if head.is_regions:
+                    if head.holding(units.TIME):
+                        latencies.append(self._between_regions(file, units.TIME, "latency", node))
+                    if head.holding(units.BANDWIDTH):
+                        rates = [self._between_regions(file, units.BANDWIDTH, way, node) for way in _ways(link)]
+                elif self._traces.is_series(file):
+                    traced = Traced.model_construct(trace=file)
+                    rates = [self._replay(traced, units.BANDWIDTH, way, node) for way in _ways(link)]
                 else:
-                    table = self._traces.transfer_table(link.trace)
+                    table = self._traces.transfer_table(file)
                     pace, latency = _spread(table, self._seed, self._payload_bytes)
                     offset_s = 60.0 * (streams.key(self._seed, "minute", node) % _MINUTES)
-                    both = Replay(pace, offset_s)
+                    rates = [Replay(pace, offset_s)] * 2
                     latencies.append(Replay(latency, offset_s))
-        up = self.channels.add(both or self._signal(link, "up", units.BANDWIDTH, node))
-        down = up
-        if link.duplex == "full":
-            down = self.channels.add(both or self._signal(link, "down", units.BANDWIDTH, node))
+        up = self.channels.add(rates[0])
+        down = self.channels.add(rates[1]) if link.duplex == "full" else up
         radio = None
         if isinstance(link, settings.DeviceLink):
             radio = self.channels.add(self._signal(link, "power", units.POWER, node), is_radio=True)
@@ -88,20 +101,72 @@ class Hardware:
         """A trace is above 0 while the device is up."""
         if not isinstance(group.availability, Traced):
             return group.availability
-        return self._replay(group.availability, units.AVAILABILITY, node)
+        return self._replay(self._dealt(group.availability, "availability", node), units.AVAILABILITY, "", node)
 
-    def _signal(self, owner: Settings, key: str, dimension: units.Dimension, node: str) -> Signal | None:
+    def _rates(self, link: settings.Link, node: str) -> list[Signal | None]:
+        if link.bandwidth is None:
+            return [self._signal(link, way, units.BANDWIDTH, node) for way in ("up", "down")]
+        if not isinstance(link.bandwidth, Traced):
+            return [Constant(link.bandwidth)] * 2
+        return [self._signal(link, "bandwidth", units.BANDWIDTH, node, way) for way in _ways(link)]
+
+    def _durations(self, epoch: tuple[float, ...] | Traced, node: str) -> tuple[tuple[float, ...] | np.ndarray, float]:
+        if not isinstance(epoch, Traced):
+            return epoch, 1.0
+        traced = self._dealt(epoch, "epoch", node)
+        return self._traces.durations(traced), self._pace(traced.trace)
+
+    def _dealt(self, traced: Traced, key: str, node: str) -> Traced:
+        file = self._deal.file(traced.trace, key, node)
+        return traced if file == traced.trace else traced.model_copy(update={"trace": file})
+
+    def _signal(self, owner: Settings, key: str, dimension: units.Dimension, node: str, way: str = "") -> Signal | None:
         value: Varying | None = getattr(owner, key)
         if not isinstance(value, Traced):
             return None if value is None else Constant(value)
         with under(key):
-            return self._replay(value, dimension, node)
+            traced = self._dealt(value, key, node)
+            if self._traces.table(traced.trace).is_regions:
+                return self._between_regions(traced.trace, dimension, way or key, node, traced.column)
+            replay = self._replay(traced, dimension, way or key, node)
+            if dimension is units.SPEED:
+                return _faster(replay, self._pace(traced.trace, is_expected=True))
+            return replay
 
-    def _replay(self, traced: Traced, dimension: units.Dimension, node: str) -> Replay:
-        series = self._traces.series(traced, dimension)
+    def _pace(self, file: str, is_expected: bool = False) -> float:
+        """How many times faster the scenario's model trains than the one that a trace was measured with."""
+        if file not in self._paces:
+            table, pace = self._traces.table(file), 1.0
+            model = table.about.get("model", "another model")
+            if table.flops is None and not self._is_stand_in and (is_expected or "model" in table.about):
+                self._traces.note("Speeds whose trace gives no FLOPs are taken as measured with this model.")
+            elif table.flops is not None and not self._is_stand_in:
+                if not self._flops():
+                    raise ScenarioError("PyTorch counts no FLOPs in this model, to scale by; set data.timed_as")
+                pace = table.flops / self._flops()
+                if pace != 1:
+                    self._traces.note(f"Speeds measured with {model} are multiplied by {pace:.4g}, the ratio of FLOPs.")
+            self._paces[file] = pace
+        return self._paces[file]
+
+    def _between_regions(
+        self, file: str, dimension: units.Dimension, way: str, node: str, column: str | None = None
+    ) -> Constant:
+        """Between an edge and the cloud. A latency is the mean of both ways, and a shared capacity the lesser."""
+        region, cloud = self._regions.get(node), self._cloud_region
+        if region is None or cloud is None:
+            fix = "use it for an edge's link, and give that edge and the cloud a region"
+            raise ScenarioError(f"{Path(file).name} is a table of regions; {fix}")
+        self.placed.add(node)
+        table = self._traces.regions(file)
+        up, down = table.both_ways(region, cloud, dimension, column, self._traces.note)
+        return Constant({"up": up, "down": down, "latency": (up + down) / 2}.get(way, min(up, down)))
+
+    def _replay(self, traced: Traced, dimension: units.Dimension, key: str, node: str) -> Replay:
+        series = self._traces.series(traced, dimension, key)
         if traced.offset is not None:
             return Replay(series, traced.offset)
-        is_shared = self._users[traced.trace] != 1  # peer links are not counted, and always share
+        is_shared = self._deal.users[traced.trace] != 1  # peer links are not counted, and always share
         return Replay(
             series, series.period_s * streams.uniform(streams.key(self._seed, "offset", node)) if is_shared else 0.0
         )
@@ -128,6 +193,20 @@ def _through(curve: Callable[[np.ndarray], np.ndarray], load: Signal) -> Signal:
     return Constant(mapped)
 
 
+def _faster(speed: Signal, pace: float) -> Signal:
+    return speed if pace == 1 else _through(_times(pace), speed)
+
+
+@lru_cache(maxsize=256)
+def _times(factor: float) -> Callable[[np.ndarray], np.ndarray]:
+    """One function for each factor, so that devices share the series that it gives."""
+    return lambda values: factor * values
+
+
+def _ways(link: settings.Link) -> tuple[str, str]:
+    return ("up", "down") if link.duplex == "full" else ("both", "both")
+
+
 @lru_cache(maxsize=16)
 def _spread(table: TransferTable, seed: int, payload_bytes: float) -> tuple[Series, Series]:
     """A table's pace and latency, minute by minute. Each link enters them at a minute of its own."""
@@ -135,11 +214,3 @@ def _spread(table: TransferTable, seed: int, payload_bytes: float) -> tuple[Seri
     multiples = np.array(list(map(table.whiskers(payload_bytes).draw, uniforms)))
     times_s = 60.0 * np.arange(_MINUTES + 1)
     return Series(times_s, 1 / multiples), Series(times_s, table.latency_s * multiples)
-
-
-def _files_in(group: Settings) -> Iterator[str]:
-    for key, value in group:
-        if isinstance(value, Settings):
-            yield from _files_in(value)
-        elif key == "trace" and value is not None:
-            yield value

@@ -1,9 +1,8 @@
 """Public data sets, fetched once into a cache and checked against their published hashes."""
 
-import os
 from pathlib import Path
 
-from emu.errors import ScenarioError
+from emu.traces.fetching import cache_folder, fetch
 
 SOURCES = {
     "mnist": (
@@ -32,19 +31,9 @@ SOURCES = {
 
 
 def download(name: str) -> Path:
-    """The folder or archive that holds the data set. `EMU_CACHE` moves the cache, and `EMU_MIRROR` names another server."""
-    import pooch
-
+    """The folder or archive that holds the data set."""
     url, hashes = SOURCES[name]
-    if mirror := os.environ.get("EMU_MIRROR"):
-        url = f"{mirror.rstrip('/')}/{name}/"
-    folder = Path(os.environ.get("EMU_CACHE") or pooch.os_cache("emu")) / name
-    fix = "or download the files yourself and set data.path to them"
+    folder, fix = cache_folder() / name, "download the files yourself and set data.path to them"
     for file, known_hash in hashes.items():
-        try:
-            pooch.retrieve(url + file, known_hash, fname=file, path=folder)
-        except OSError as error:
-            raise ScenarioError(f"cannot fetch {url}{file} ({type(error).__name__}); try again, {fix}") from None
-        except ValueError:
-            raise ScenarioError(f"{url}{file} does not have its published hash; try again, {fix}") from None
+        fetch(url + file, f"{name}/{file}", known_hash, folder / file, fix)
     return folder if len(hashes) > 1 else folder / file
