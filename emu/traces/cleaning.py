@@ -85,7 +85,9 @@ class Log:
         is_share = quantity.dimension is units.LOAD and working.max() <= 1
         if is_share or not low <= median * (quantity.dimension.factor(unit) or 1) <= high:
             line = self.lines[np.argmax(self.values == median)]
-            doubt = "no load is above 1 %" if is_share else f"a typical {quantity.name} of {median:g} {unit} is unlikely"
+            doubt = (
+                "no load is above 1 %" if is_share else f"a typical {quantity.name} of {median:g} {unit} is unlikely"
+            )
             self.warnings.append(f"{self.path}:{line}: {doubt}; if the unit is wrong, give --unit")
         rest = np.quantile(working, 0.99, method="lower")
         is_spike = self.values >= quantity.spike * rest

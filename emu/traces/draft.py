@@ -42,12 +42,12 @@ def file_name(device: str) -> str:
     return _UNSAFE_IN_NAMES.sub(lambda match: f"%{ord(match[0]):02X}", device) + ".csv"
 
 
-def refuse_to_overwrite(paths: Sequence[Path], force: bool) -> None:
+def refuse_to_overwrite(paths: Sequence[Path], force: bool, option: str = "--out") -> None:
     for path in paths:
         if path.is_dir():
-            raise EmuError(f"{path} is a folder; give --out the name of a file")
+            raise EmuError(f"{path} is a folder; give {option} the name of a file")
         if path.exists() and not force:
-            raise EmuError(f"{path} is here already; choose another --out, or add --force")
+            raise EmuError(f"{path} is here already; choose another {option}, or add --force")
 
 
 def save(drafts: Drafts, out: Path, force: bool = False, source: Path | None = None) -> list[Path]:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +72,9 @@ def _table(path: Path, request: Request) -> Drafts:
     if request.busy and not is_levels:
         raise ScenarioError("--busy tells active from idle power, so it needs a power log and no --series")
     times_s = read_moments(sheet, sheet.find(request.time), request.time_unit, request.dates) if request.time else None
+    if request.time and times_s is not None and not request.by:
+        order = np.argsort(times_s, kind="stable")
+        _refuse_mixed_devices(sheet, order, np.diff(times_s[order]) == 0, request.time, str(index + 1))
     drafts = {}
     for device, rows in _devices(sheet, request):
         own_s = None if times_s is None else times_s[rows]
@@ -92,7 +95,7 @@ def _table(path: Path, request: Request) -> Drafts:
 def _rounds(path: Path, request: Request) -> Drafts:
     """A row for each round, and either a column for each device or one that names it."""
     if request.by:
-        return _table(path, replace(request, time=None))
+        return _rounds_by_row(path, request)
     if request.value:
         raise ScenarioError("--value goes with --by; without them, each column is a device")
     sheet, drafts = _open(path, request, needs_header=True), dict[str | None, Draft]()
@@ -102,10 +105,8 @@ def _rounds(path: Path, request: Request) -> Drafts:
             continue
         if not device or device in drafts:
             raise sheet.mistake(f"column {index + 1} needs the name of its device, and no other may share it")
-        quantity, unit, values = _measure(sheet, index, request, is_list=True)
-        if quantity is not DURATION:
-            raise sheet.mistake(f"a round's time is not in {unit}; {units.TIME.advice}")
-        log = Log(path, quantity, unit, sheet.lines, values)
+        unit, values = _round_times(sheet, index, request)
+        log = Log(path, DURATION, unit, sheet.lines, values)
         log.clean(request.drop_spikes)
         if len(values) > 2 and (np.diff(values) == 1).all():
             log.warnings.append(f"{path}: {device} counts up by 1; if it numbers the rounds, add --time {device}")
@@ -113,6 +114,25 @@ def _rounds(path: Path, request: Request) -> Drafts:
     if not drafts:
         raise sheet.mistake("expected a column for each device")
     return drafts
+
+
+def _rounds_by_row(path: Path, request: Request) -> Drafts:
+    sheet, drafts = _open(path, request, request.by), {}
+    unit, values = _round_times(sheet, _value_column(sheet, request), request)
+    numbers = read_moments(sheet, sheet.find(request.time)) if request.time else sheet.lines
+    for device, rows in _devices(sheet, request):
+        rows = rows[np.argsort(numbers[rows], kind="stable")]
+        log = Log(path, DURATION, unit, sheet.lines[rows], values[rows])
+        log.clean(request.drop_spikes)
+        drafts[device] = _draft(log)
+    return drafts
+
+
+def _round_times(sheet: Sheet, index: int, request: Request) -> tuple[str, np.ndarray]:
+    quantity, unit, values = _measure(sheet, index, request, is_list=True)
+    if quantity is not DURATION:
+        raise sheet.mistake(f"a round's time is not in {unit}; {units.TIME.advice}")
+    return unit, values
 
 
 def _mahimahi(path: Path, request: Request) -> Drafts:
@@ -178,10 +198,10 @@ def _intervals(path: Path, request: Request) -> Drafts:
             for name in (request.time or "start", request.end or "end")
         )
         sheet.require(starts_s <= ends_s, "a spell needs a start, and an end that is not before it")
-        if not request.by and len(sheet.columns) > 2:
-            others = [i for i in range(len(sheet.columns)) if sheet.name(i).lower() in ("device", "node", "client")]
-            if others and sheet.texts(others[0]).nunique() > 1:
-                raise sheet.mistake(f"the file holds several devices; add --by {sheet.name(others[0])}")
+        if not request.by:
+            order = np.argsort(starts_s)
+            overlaps = starts_s[order][1:] < ends_s[order][:-1]
+            _refuse_mixed_devices(sheet, order, overlaps, request.time or "start", request.end or "end")
         spells = {device: np.stack([starts_s[rows], ends_s[rows]], 1) for device, rows in _devices(sheet, request)}
         origin_s = starts_s.min() if starts_s.min() > 1e8 else min(starts_s.min(), 0.0)  # above that, it is Unix time
     length_s = float(max((own.max(initial=origin_s) for own in spells.values()), default=origin_s) - origin_s)
@@ -298,6 +318,18 @@ def _devices(sheet: Sheet, request: Request) -> list[tuple[str | None, np.ndarra
     names = sheet.texts(sheet.find(request.by))
     sheet.require((names != "").to_numpy(bool), "a row needs the name of its device")
     return [(str(name), np.asarray(rows)) for name, rows in names.groupby(names).indices.items()]
+
+
+def _refuse_mixed_devices(sheet: Sheet, order: np.ndarray, clashes: np.ndarray, *used: str) -> None:
+    """Rows that mostly clash in time, and always differ in one column of names, come from several devices."""
+    if 3 * clashes.sum() <= len(clashes):
+        return
+    for index in sorted(set(range(len(sheet.columns))) - set(map(sheet.find, used))):
+        if sheet.frame[index].dtype.kind != "f":
+            names = sheet.texts(index).to_numpy()[order]
+            if (names[1:] != names[:-1])[clashes].all() and (names != "").all():
+                fix = f"add --by {sheet.columns[index].name or index + 1}, or choose one with --where"
+                raise sheet.mistake(f"the rows seem to come from several devices; {fix}")
 
 
 def _draft(log: Log) -> Draft:

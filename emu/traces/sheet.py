@@ -268,17 +268,20 @@ def _filled_width(cells: list[str]) -> int:
 
 def _header_and_first_row(rows: list[_Row], needs_header: bool) -> tuple[int | None, int]:
     """The header is the row of words directly above the values. What lies above it is a title."""
-    shapes = [tuple(bool(_VALUE.fullmatch(cell)) for cell in cells[: _filled_width(cells)]) for _, cells in rows]
-    usual = Counter(shapes[-len(shapes) // 2 :]).most_common(1)[0][0]
-    if not any(map(any, shapes)):
+    values = [{place for place, cell in enumerate(cells) if _VALUE.fullmatch(cell)} for _, cells in rows]
+    words = [
+        {place for place, cell in enumerate(cells) if cell.lower() not in MISSING_MARKS} - own
+        for (_, cells), own in zip(rows, values, strict=True)
+    ]
+    if not any(values):
         return 0, 1
-    first = shapes.index(usual) if any(usual) else next(index for index, shape in enumerate(shapes) if any(shape))
+    lower = slice(-len(rows) // 2, None)
+    votes = Counter(place for own in values[lower] for place in own)
+    votes.subtract(place for own in words[lower] for place in own)
+    numeric = {place for place, margin in votes.items() if margin > 0}
+    first_value = next(index for index, own in enumerate(values) if own)
+    first = next((i for i in range(len(rows)) if values[i] & numeric and not words[i] & numeric), first_value)
     for index in reversed(range(first)):
-        words = [cell for cell in rows[index][1] if cell.lower() not in MISSING_MARKS]
-        in_place = any(
-            is_value and cell.lower() not in MISSING_MARKS for is_value, cell in zip(usual, rows[index][1], strict=False)
-        )
-        if not any(shapes[index]) and (in_place or not any(usual)) and 2 * len(words) > len(usual) - 1:
+        if not values[index] and 2 * len(words[index] & numeric) >= len(numeric) and words[index]:
             return index, index + 1
-    first = next(index for index, shape in enumerate(shapes) if any(shape))
-    return (first, first + 1) if needs_header else (None, first)
+    return (first_value, first_value + 1) if needs_header else (None, first_value)
