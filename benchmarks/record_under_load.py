@@ -47,7 +47,7 @@ def main(folder, duration_s=32.0):
         draft = record(task, duration_s, duration_s / 128, 1, find_sensors())
         load.join()
         loads = ", ".join(f"{workers} x {percent}%" if workers else "none" for workers, percent in steps)
-        draft.about |= {"licence": "that of emu", "note": f"stress-ng on the same core, {step_s:g} s each: {loads}"}
+        draft.about |= {"note": f"stress-ng on the same core, {step_s:g} s each: {loads}"}
         print("Wrote", *save({None: draft}, folder / f"{name}.csv"))
 
 

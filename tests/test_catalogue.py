@@ -15,6 +15,7 @@ import emu
 from emu import bundle
 from emu.scenario import units
 from emu.scenario.fields import Traced
+from emu.studies.study import Study
 from emu.traces import catalogue
 from emu.traces.library import TraceLibrary
 from emu.traces.series import Replay
@@ -150,6 +151,20 @@ def test_each_pi5_training_step_costs_its_metered_energy(raw, scenario):
     print("metered, catalogue and imported (J):", *np.round([metered_j, pooled_j, unaided_j], 2))
     assert pooled_j == pytest.approx(metered_j, rel=0.02)
     assert unaided_j == pytest.approx(metered_j, rel=0.02)
+
+
+def test_a_whole_entry_gives_each_key_the_traces_that_suit_it(raw, scenario):
+    pi5, skyplane = {"trace": "pi5-flower-power"}, {"trace": "skyplane"}
+    devices = [{"count": 3, "compute": {"epoch": pi5, "power": pi5}, "link": {"trace": "mahimahi-lte"}}]
+    edges = [{"region": "aws:eu-west-1", "link": {"bandwidth": skyplane, "latency": skyplane}}]
+    typed = scenario(devices=devices, edges=edges, cloud={"region": "aws:us-east-1"})
+    plan = Study(typed, timing_only=True).blueprint("it", 0)
+    rates = [8e-6 * plan.channels.signals[device.link.up].mean for device in plan.devices]
+    assert rates == pytest.approx([4.56, 1.91, 5.03], abs=0.01)
+    pings = pd.read_csv(raw / "skyplane/latency.csv").query("src_region != dst_region")
+    between = pings[["src_region", "dst_region"]].isin(["aws:eu-west-1", "aws:us-east-1"]).all(axis=1)
+    assert plan.edges[0].link.latencies[0].peak == pytest.approx(pings.avg_rtt[between].mean() / 2e3)
+    assert plan.devices[0].processor.power.peak == pytest.approx(4.3, abs=0.05)
 
 
 def test_measured_fleet_replays_five_kinds_of_measurement_at_once(raw):

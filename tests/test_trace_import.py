@@ -70,6 +70,7 @@ def test_a_log_as_people_save_it_imports_as_the_clean_one(text):
     [
         "Office WiFi\n\nTime (s);Bandwidth (MB/s)\n0;1,5\n5;3\n",
         "time (s),bandwidth (MB/s)\n28.03.2025 10:00:00,1.5\n28.03.2025 10:00:05,3\n",
+        "TIME (S),BANDWIDTH (MBIT/S)\n0,12\n5,24\n",
         "time (s);bandwidth (kB/s)\n0;1.500,0\n5;3 000\n",
     ],
 )
@@ -113,6 +114,8 @@ def test_neither_the_dialect_nor_the_order_of_rows_changes_a_trace(cents, dialec
         ("time,rate\n13/02/2025 10:00,1\n02/14/2025 10:00,2\n", TIMED, "log.txt:3: day and month must keep one order"),
         ("time,rate\n23:59:59,1\n00:00:01,2\n", TIMED, "log.txt:3: times that pass midnight"),
         ("time,rate\n2025-03-28 10:00Z,1\n2025-03-28 11:00,2\n", TIMED, "log.txt:3: all dates or none"),
+        ("time,rate\n45744.5,1\n45744.75,2\n", TIMED, "a spreadsheet's days"),
+        ("time,rate (mb/s)\n0,1\n", TIMED[:4], "mb/s may be MB/s or Mb/s"),
         ("time,rate\n0,NA\n", TIMED, "no value"),
         ("time,rate\n0,1\n", (*TIMED, "--period", "1s"), "either --time or --period"),
         ("5\n", ("--format", "mahimahi", "--unit", "W"), "has no use for --unit"),
@@ -155,7 +158,7 @@ def test_each_flaw_follows_its_rule_and_is_counted():
 
 
 def test_a_missing_sample_keeps_its_place_in_time():
-    assert imported("10\n20\nNA\n40\n", "--period", "5s", "--unit", "%")[0] == [[0, 10], [5, 20], [15, 40]]
+    assert imported("10\n20\n#DIV/0!\n40\n", "--period", "5s", "--unit", "%")[0] == [[0, 10], [5, 20], [15, 40]]
     assert replayed("out.csv", units.LOAD).period_s == 20
 
 
@@ -269,7 +272,8 @@ def test_the_traps_of_real_power_logs_are_pointed_out(shared):
     meter = shared / "traces/pi-power/4B_f1500/powerspy_1.log"
     printed = traces("import", meter, "--time", "timestamp", "--value", "W", "--unit", "W", "--out", "pi4.csv")
     assert "powerspy_1.log:2: 44.843 W" in printed
-    assert rows("pi4.csv") == [pytest.approx([5.39, 2.6], rel=0.02)]
+    watts = np.loadtxt(meter)[:, 3]
+    assert rows("pi4.csv") == [pytest.approx([5.39, np.median(watts[watts < 4])], rel=0.02)]
 
 
 def test_show_summarises_credits_and_plots():

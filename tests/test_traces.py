@@ -1,6 +1,7 @@
 import csv
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -75,6 +76,9 @@ def test_files_as_people_save_them_read_as_the_clean_one(text):
         ("time (s),bandwidth (MB/s)\n0,0\n1,0\n", "always 0"),
         ("time (s),bandwidth (MB/s)\n", "no rows"),
         ("", "empty"),
+        ("time (s),bandwidth (mbps)\n0,1\n", "mbps may be MBps or Mbps"),
+        (CLEAN + "#REF!,1\n", r"trace.csv:4: time must be a finite number"),
+        ("# length: 5 s\n" + CLEAN, "trace.csv:4: a row must lie within the length"),
         ("# format: 2\n" + CLEAN, "needs a newer emu"),
     ],
 )
@@ -148,6 +152,30 @@ def test_bundled_traces_hold_the_published_figures(shared):
         for row in csv.DictReader(file):
             table = traces.transfer_table(f"hwamei/alibaba-{row['region']}")
             assert table.time_s(1e6 * float(row["model_size_mb"])) == pytest.approx(float(row["time_mean_s"]))
+
+
+@pytest.mark.parametrize(("dataset", "samples"), [("mnist", 1200), ("cifar10", 1000)])
+def test_every_sampled_bar_of_the_pi_keeps_its_published_mean(shared, scenario, dataset, samples):
+    bars = pd.read_csv(shared / "traces/hwamei/pi_training.csv").query("dataset == @dataset")
+    devices = [{"compute": {"trace": f"hwamei/pi-{dataset}", "load": f"{load} %"}} for load in bars.cpu_load_percent]
+    typed = scenario({"kind": "vanilla-fl", "local_epochs": 20_000}, devices=devices)
+    typed["data"]["timed_as"] = 10 * samples
+    work = emu.run(typed, timing_only=True).events.query("kind == 'compute'").sort_values("node")
+    found = np.array([work.end_s - work.start_s, work.energy_j / 18]).T / 20_000
+    errors = abs(found / bars[["time_mean_s", "energy_mean_mah"]].to_numpy() - 1)
+    print(f"{dataset}: worst error {errors.max():.2%}")
+    assert errors.max() < 0.02
+
+
+def test_every_sampled_transfer_keeps_its_published_mean(shared, scenario):
+    errors = []
+    for bar in pd.read_csv(shared / "traces/hwamei/edge_cloud_time.csv").itertuples():
+        keys = {"edges": [{"link": {"trace": f"hwamei/alibaba-{bar.region}"}}], "payload": f"{bar.model_size_mb} MB"}
+        typed = scenario(devices=[{"compute": {"epoch": "50 s"}}], budget={"rounds": 1000}, **keys)
+        times_s = emu.run(typed, timing_only=True).events.query("kind == 'transmit'").eval("end_s - start_s")
+        errors.append(abs(times_s.mean() / bar.time_mean_s - 1))
+    print(f"transfers: worst error {max(errors):.2%}")
+    assert max(errors) < 0.02
 
 
 def test_vanilla_hfl_spends_about_the_published_energy(shared):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path, PurePath
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -34,7 +35,7 @@ def plot_traces(title: str, overviews: Sequence[Overview], path: Path) -> None:
         figure.savefig(path, dpi=130)
 
 
-def _draw(axes: Axes, curve: Curve, colour: str) -> object:
+def _draw(axes: Axes, curve: Curve, colour: str) -> Any:
     x, y = curve.x, curve.y
     if curve.style == "bars":
         return axes.plot(x, y, "o", color=colour)[0]

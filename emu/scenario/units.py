@@ -87,3 +87,25 @@ ENERGY = Dimension(
 )
 AVAILABILITY = Dimension("presence", "0/1", "1 0/1", {"0/1": 1})
 LOAD = Dimension("load", "%", "45 %", {"%": 1, "percent": 1})
+_ALL = (TIME, SIZE, BANDWIDTH, SPEED, POWER, ENERGY, AVAILABILITY, LOAD)
+
+
+def readings(unit: str) -> list[str]:
+    """What a unit in a file may stand for, where its letter case was lost: MBIT/S has one reading, and mb/s two."""
+    if any(dimension.factor(unit) for dimension in _ALL):
+        return [unit]
+    folded, found = unit.replace(" ", "").lower(), dict[float, str]()
+    for dimension in _ALL:
+        for name, factor in dimension.units.items():
+            if name.lower() == folded:
+                found.setdefault(factor, name)
+    return list(found.values())
+
+
+def respelled(unit: str) -> str:
+    return found[0] if unit and len(found := readings(unit)) == 1 else unit
+
+
+def case_doubt(unit: str) -> str | None:
+    found = readings(unit)
+    return f"{unit} may be {' or '.join(found)}, as letter case matters" if len(found) > 1 else None

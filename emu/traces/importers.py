@@ -294,11 +294,13 @@ def _value_column(sheet: Sheet, request: Request) -> int:
 
 
 def _measure(sheet: Sheet, index: int, request: Request, is_list: bool = False) -> tuple[Quantity, str, np.ndarray]:
-    unit = request.unit or sheet.columns[index].unit
+    unit = units.respelled(request.unit or sheet.columns[index].unit)
     quantity = next((quantity for quantity in QUANTITIES if quantity.dimension.factor(unit)), None)
     if quantity is None:
         found = f"{unit!r} is no unit that a trace can have" if unit else f"{sheet.name(index)} has no unit"
-        raise sheet.mistake(f"{found}; give --unit, such as samples/s, Mbit/s, W, ms, % or 0/1")
+        raise sheet.mistake(
+            f"{units.case_doubt(unit) or found}; give --unit, such as samples/s, Mbit/s, W, ms, % or 0/1"
+        )
     if is_list and quantity.dimension is units.TIME:
         quantity = DURATION
     if request.round_trip and quantity.name != "latency":
@@ -347,7 +349,11 @@ def _add_doubts(draft: Draft, sheet: Sheet, index: int, quantity: Quantity, requ
     name, stated = sheet.columns[index]
     if sheet.title_lines:
         draft.remarks.append(f"{sheet.title_lines} line{'s' * (sheet.title_lines > 1)} above the table, left out")
-    if request.unit and stated and quantity.dimension.factor(stated) != quantity.dimension.factor(request.unit):
+    if (
+        request.unit
+        and stated
+        and quantity.dimension.factor(stated) != quantity.dimension.factor(units.respelled(request.unit))
+    ):
         draft.remarks.append(f"read in {request.unit} as asked, although the header says {stated}")
     if quantity.name == "latency" and not request.round_trip and re.search("rtt|ping|round.?trip", name.lower()):
         draft.warnings.append(f"{sheet.path}: a latency is one way; if {name} is there and back, add --round-trip")

@@ -34,6 +34,7 @@ class TraceLibrary:
         self.used: dict[str, Use] = {}
         self.notes: list[str] = []
         self._members: dict[str, list[str] | None] = {}
+        self._series: dict[tuple[Any, ...], Series] = {}
         self._read: dict[tuple[Any, ...], Any] = {}
         self._tables: dict[str, Table] = {}
 
@@ -49,6 +50,12 @@ class TraceLibrary:
 
     def series(self, traced: Traced, dimension: units.Dimension, key: str = "") -> Series:
         """A file with several columns of the dimension gives the one that goes with the scenario's `key`."""
+        asked = traced.trace, traced.column, dimension, key
+        if asked not in self._series:
+            self._series[asked] = self._find_series(traced, dimension, key)
+        return self._series[asked]
+
+    def _find_series(self, traced: Traced, dimension: units.Dimension, key: str) -> Series:
         column = traced.column
         if column is None and key in _COLUMN_OF_KEY:
             table, own = self.table(traced.trace), _COLUMN_OF_KEY[key]
@@ -74,7 +81,8 @@ class TraceLibrary:
 
     def durations(self, traced: Traced) -> np.ndarray:
         def read(table: Table) -> np.ndarray:
-            durations_s = table.column(traced.column or table.only(units.TIME), units.TIME)
+            dating = "time" if len(table.holding(units.TIME)) > 1 else ""
+            durations_s = table.column(traced.column or table.only(units.TIME, besides=dating), units.TIME)
             table.require(durations_s > 0, "a duration must be above 0")
             return durations_s
 

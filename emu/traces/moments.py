@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LATEST_UNIX_S = 1e11  # the year 5138, but only 1973 in milliseconds
+_SERIAL_DAYS = 40_179, 51_136  # 2010 to 2040, as spreadsheets count
 _DATE = r"\d:\d\d|\d[-/.]\d+[-/.]\d|\d.*[A-Za-z]{3}.*\d|[A-Za-z]{3}.* \d|\dT\d"
 _DAY_AND_MONTH = r"^\D*(\d{1,2})[-/.](\d{1,2})[-/.]\d{2,4}"
 
@@ -39,6 +40,13 @@ def read_moments(sheet: Sheet, index: int, unit: str | None = None, order: str |
         if units.TIME.factor(last_word) not in (None, 1) or last_word in ("millis", "milliseconds", "micros", "nanos"):
             raise sheet.mistake(f"{name} seems not to be in seconds; give its unit, as in --time-unit ms")
         sheet.require(~(values > _LATEST_UNIX_S), "a time this large is not in seconds (try --time-unit ms)")
+        if (
+            _SERIAL_DAYS[0] < np.fmin.reduce(values) <= np.fmax.reduce(values) < _SERIAL_DAYS[1]
+            and (values % 1 > 0).any()
+        ):
+            raise sheet.mistake(
+                f"{sheet.name(index)} may hold a spreadsheet's days; add --time-unit d or --time-unit s"
+            )
     factor = units.TIME.factor(unit or "s")
     if factor is None:
         raise sheet.mistake(f"{unit!r} is not a unit of time; for --time-unit, {units.TIME.advice}")

@@ -12,13 +12,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from emu.errors import ScenarioError
+from emu.scenario.units import respelled
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MISSING_MARKS = frozenset({"", "-", "--", "\u2013", "\u2014", "?", "na", "n/a", "#n/a", "nan", "null", "none", "\\n"})
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!")
+MISSING_MARKS = {"", "-", "--", "\u2013", "\u2014", "?", "na", "n/a", "nan", "null", "none", "\\n"}
+MISSING_MARKS.update(map(str.lower, _SPREADSHEET_ERRORS))
 _HEAD_LINES = 200
-_COMMENT = re.compile(r'^"?#(?!N/A).*', re.MULTILINE)
+_COMMENT = re.compile(rf'^"?(?!{"|".join(map(re.escape, _SPREADSHEET_ERRORS))})#.*', re.MULTILINE)
 _HEADING = re.compile(r"\s*(.*?)\s*(?:[(\[]\s*(.*?)\s*[)\]])?\s*", re.DOTALL)
 _VALUE = re.compile(r"[-+\u2212]?[.,]?\d[\d\s.,:/'+-]*(?:[eET][-+]?[\d:.+-]+)?Z?|.*\d:\d\d.*")
 _GROUPED = {mark: rf"[-+]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+" for mark in ".,"}
@@ -59,7 +62,7 @@ class Sheet:
         if self.decimal not in (None, ".", ","):
             raise ScenarioError(f"{path}: the decimal mark is . or , but not {self.decimal!r}")
         matches = map(_HEADING.fullmatch, headings)
-        self.columns = [Column(match[1], match[2] or "") for match in matches if match]
+        self.columns = [Column(match[1], respelled(match[2] or "")) for match in matches if match]
 
     def find(self, wanted: str) -> int:
         """A column by its name in any letter case, with or without its unit, or else by its number from 1."""
@@ -68,7 +71,7 @@ class Sheet:
         matches = [
             index
             for index, (name, unit) in enumerate(self.columns)
-            if name.casefold() == typed[1].casefold() and typed[2] in (None, unit)
+            if name.casefold() == typed[1].casefold() and (not typed[2] or respelled(typed[2]) == unit)
         ]
         if len(matches) > 1:
             raise self.mistake(f"several columns are named {wanted}; give a number, such as {matches[0] + 1}")
@@ -211,8 +214,8 @@ class Sheet:
     def _read_rows(self) -> "pd.DataFrame":
         import pandas as pd
 
-        text, width = read_text(self.path), len(self.columns)
-        *_, text = text.split("\n", self._first_line - 1) if text.count("\n") >= self._first_line - 1 else [""]
+        width, skipped = len(self.columns), self._first_line - 1
+        text = "".join(read_text(self.path).split("\n", skipped)[skipped:])
         if "#" in text:
             text = _COMMENT.sub("", text)
         try:

@@ -1,6 +1,7 @@
 """A trace file, whose headers carry units, read into columns in base units."""
 
 import math
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ class Table(Sheet):
         if self.is_regions:
             self.as_text |= {self.find("from"), self.find("to")}
 
-    @property
+    @cached_property
     def is_regions(self) -> bool:
         return self.has("from") and self.has("to")
 
@@ -54,6 +55,8 @@ class Table(Sheet):
         if len(names) > 1:
             raise self.mistake(f"several columns hold a {dimension.name}; add column: {names[0]}")
         if not names:
+            for doubt in filter(None, (units.case_doubt(unit) for _, unit in self.columns)):
+                raise self.mistake(f"{doubt}; write the one that is meant")
             example = f"{dimension.name} ({dimension.example.split()[1]})"
             raise self.mistake(f'no header like "{example}"; for its unit, {dimension.advice}')
         return names[0]

@@ -13,7 +13,7 @@ from emu.scenario.schema import Scenario
 from emu.traces.library import TraceLibrary
 from emu.traces.names import natural_order
 
-_LINK_WORDS = ("link", "bandwidth")
+_LINK_WORDS = ("link", "bandwidth", "throughput")
 _WORDS_OF_KEY = {
     "speed": ("speed",),
     "epoch": ("epoch", "epochs"),
@@ -93,7 +93,10 @@ class Deal:
         files = self._traces.members(name)
         assert files is not None
         labels = {file: _device_and_word(name, file) for file in files}
-        if len({word for _, word in labels.values()} - {""}) > 1:
+        kinds = {word for _, word in labels.values()} - {""}
+        if key in ("link", "bandwidth") and kinds == {"up", "down"}:  # each is a recording of a bandwidth
+            labels = {file: (f"{device}-{word}", "") for file, (device, word) in labels.items()}
+        elif len(kinds) > 1:
             words = _WORDS_OF_KEY[key]
             word = next((word for word in words if any(word == own for _, own in labels.values())), None)
             if word is None:
@@ -102,8 +105,8 @@ class Deal:
         by_device = {device: file for file, (device, _) in labels.items()}
         if len(by_device) < len(labels):
             raise ScenarioError(f"two files of {name} have the same device's name; remove one, or use a narrower glob")
-        if len(labels) > 1 and self._traces.table(next(iter(labels))).is_regions:
-            raise ScenarioError(f"tables of regions are not dealt; name one, such as {next(iter(labels))}")
+        if len(files if key == "link" else labels) > 1 and self._traces.table(next(iter(labels))).is_regions:
+            raise ScenarioError("tables of regions are not dealt; name one for bandwidth, and one for latency")
         return by_device
 
 
@@ -118,6 +121,8 @@ def _device_and_word(name: str, file: str) -> tuple[str, str]:
         before, after = re.match(r"[^*?[]*[-_. /]", pattern), re.search(r"[-_. /][^*?\]]*$", pattern)
         if not _LABELLED.fullmatch(stem):
             stem = stem.removeprefix(before[0] if before else "").removesuffix(after[0] if after else "")
+    if re.fullmatch(_WORD, stem.lower()):
+        return "", stem.lower()
     if match := _LABELLED.fullmatch(stem):
         return match["device"] or match["rest"], (match["word"] or match["first"]).lower()
     return stem, ""

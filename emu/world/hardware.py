@@ -167,9 +167,7 @@ class Hardware:
         if traced.offset is not None:
             return Replay(series, traced.offset)
         is_shared = self._deal.users[traced.trace] != 1  # peer links are not counted, and always share
-        return Replay(
-            series, series.period_s * streams.uniform(streams.key(self._seed, "offset", node)) if is_shared else 0.0
-        )
+        return Replay(series, series.period_s * _offset_share(self._seed, node) if is_shared else 0.0)
 
     def _sampled_stretch(self, curve: LoadCurve, load: Signal, node: str) -> Callable[[int, float], float]:
         key = streams.key(self._seed, "epoch time", node)
@@ -191,6 +189,12 @@ def _through(curve: Callable[[np.ndarray], np.ndarray], load: Signal) -> Signal:
         assert isinstance(load, Replay)
         return Replay(mapped, load.offset_s)
     return Constant(mapped)
+
+
+@lru_cache(maxsize=1)
+def _offset_share(seed: int, node: str) -> float:
+    """One for all of a node's series, so that those that were measured together stay in step."""
+    return streams.uniform(streams.key(seed, "offset", node))
 
 
 def _faster(speed: Signal, pace: float) -> Signal:
