@@ -22,7 +22,7 @@ devices:
       up: {trace: mahimahi-lte/ATT-LTE-driving-2016-up}
       down: {trace: mahimahi-lte/ATT-LTE-driving-2016-down}
       latency: 30 ms
-    availability: {trace: skype-availability, offset: 7 d}
+    availability: {trace: skype-availability, offset: 101 h}   # an hour in which some leave and some join
 edges:
   - region: "aws:eu-west-1"
     link: &wan {bandwidth: {trace: skyplane/throughput}, latency: {trace: skyplane/latency}}

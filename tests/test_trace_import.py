@@ -162,6 +162,12 @@ def test_a_missing_sample_keeps_its_place_in_time():
     assert replayed("out.csv", units.LOAD).period_s == 20
 
 
+def test_a_lone_column_may_have_decimal_commas_and_blank_lines():
+    found, printed = imported("Load (%)\n1,5\n\n20\n3,25\n", "--period", "5s")
+    assert found == [[0, 1.5], [5, 20], [10, 3.25]]
+    assert "log.txt:3: a blank line takes no time" in printed
+
+
 def test_a_first_sample_ten_times_the_rest_is_pointed_out():
     text = "time,rate\n0,80\n" + "".join(f"{second},{7 + second % 2}\n" for second in range(1, 9))
     found, printed = imported(text, *TIMED)

@@ -78,10 +78,8 @@ def _table(path: Path, request: Request) -> Drafts:
     drafts = {}
     for device, rows in _devices(sheet, request):
         own_s = None if times_s is None else times_s[rows]
-        if request.period:  # alone in its file, a blank line is a missing sample and keeps its place in time
-            lines = sheet.lines[rows]
-            keeps_places = len(sheet.columns) == 1 and (np.diff(lines) == 1).any()
-            own_s = request.period * (lines - lines[0] if keeps_places else np.arange(len(rows)))
+        if request.period:
+            own_s = request.period * np.arange(len(rows))
         log = Log(path, quantity, unit, sheet.lines[rows], values[rows], own_s)
         log.clean(request.drop_spikes)
         drafts[device] = draft = power_levels(log, request.busy) if is_levels else _draft(log)
@@ -347,6 +345,9 @@ def _draft(log: Log) -> Draft:
 
 def _add_doubts(draft: Draft, sheet: Sheet, index: int, quantity: Quantity, request: Request) -> None:
     name, stated = sheet.columns[index]
+    if request.period and len(sheet.columns) == 1 and (skips := np.diff(sheet.lines) > 1).any():
+        line = sheet.lines[skips.argmax()] + 1
+        draft.warnings.append(f"{sheet.path}:{line}: a blank line takes no time; write NA for a missing sample")
     if sheet.title_lines:
         draft.remarks.append(f"{sheet.title_lines} line{'s' * (sheet.title_lines > 1)} above the table, left out")
     if (

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from emu.errors import ScenarioError
-from emu.scenario.units import respelled
+from emu.scenario.units import readings, respelled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -258,6 +258,9 @@ def _proven_marks(cells: list[str]) -> set[str]:
 
 def _delimiter(lines: list[str]) -> str:
     """The first that most lines hold. `csv.Sniffer` takes decimal commas, and even digits, for delimiters."""
+    lone = re.fullmatch(r"[^,;|\t(\[]*[(\[](.*)[)\]]\s*", lines[0])
+    if lone and readings(lone[1]) and all(re.fullmatch(r"\s*\d+(,\d+)?\s*", line) for line in lines[1:]):
+        return ";"  # one column under a unit, so its commas are decimal
     bare = [re.sub(r'"[^"]*"', "0", line).strip(" ") for line in lines[-len(lines) // 2 :]]
     for delimiter in "\t;|,":
         if 2 * sum(delimiter in line for line in bare) > len(bare):
