@@ -10,6 +10,8 @@ PARTS = {
     "protocols": "gossip:protocols",
     "scale": "scale:scale",
     "commands": "commands:commands",
+    "fidelity": "fidelity:fidelity",
+    "trace": "long_trace:long_trace",
     "other": "training:other_workloads",
 }
 
