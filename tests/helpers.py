@@ -7,8 +7,8 @@ import torch
 
 from emu import cli
 from emu.protocols.parts.scheduler import Scheduler
-from emu.studies.api import run_study
-from emu.studies.study import Study
+from emu.studies.api import run_plan
+from emu.studies.plan import Plan
 
 
 def save_data(path, x, y, x_test=None, y_test=None, **more):
@@ -42,9 +42,9 @@ def run_protocol(scenario, protocol, timing_only=True):
         def run(self, fleet):
             return protocol(fleet)
 
-    study = Study(scenario, timing_only=timing_only)
-    study.schedulers["it"] = Own(kind="own")
-    return run_study(study, None, None, None)
+    plan = Plan(scenario, timing_only=timing_only)
+    plan.studies[0].schedulers["it"] = Own(kind="own")
+    return run_plan(plan)
 
 
 def command(capsys, *arguments):

@@ -8,7 +8,8 @@ import typer
 
 import emu
 from emu import bundle
-from emu.cli.options import Assignments, Device, Only, ScenarioName, Workers
+from emu.cli.options import Assignments, Baseline, Device, Only, ScenarioName, Target, Workers
+from emu.cli.report import report
 from emu.cli.train import train
 from emu.errors import EmuError, RunError, ScenarioError, suggest
 
@@ -33,24 +34,35 @@ def run(
     scenario: ScenarioName,
     only: Only = None,
     assignments: Assignments = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, a new folder in results/.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, results/NAME.")] = None,
     timing_only: Annotated[bool, typer.Option("--timing-only", help="Run the clock, and train nothing.")] = False,
     workers: Workers = None,
     device: Device = "cpu",
+    cluster: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Send the runs to this Dask cluster.")] = None,
+    checkpoint_every: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="Of a long run.")] = 60,
+    baseline: Baseline = None,
+    target: Target = None,
 ) -> None:
-    """Run every scheduler on every seed, and compare them."""
+    """Run every scheduler on every seed, and compare them. Run it again to go on after a stop."""
     from emu.cli import screen
-    from emu.results.folder import unused_path
     from emu.runner.run import rare_collections
     from emu.scenario.document import parse_assignments
-    from emu.studies.api import run_study
-    from emu.studies.study import Study
+    from emu.studies.api import run_plan
+    from emu.studies.plan import Plan
 
     with screen.progress_bar() as progress:
         with rare_collections():
-            study = Study(scenario, parse_assignments(assignments or []), only or [], timing_only, device)
-        results = run_study(study, out or unused_path(Path("results", study.document.name)), workers, progress)
-    screen.show_results(results)
+            plan = Plan(scenario, parse_assignments(assignments or []), only or [], timing_only, device)
+        if baseline is not None and baseline not in plan.labels:
+            raise EmuError(f"--baseline {baseline}: there is no such scheduler; {suggest(baseline, plan.labels)}")
+        folder = out or Path("results", plan.document.name)
+        results = run_plan(plan, folder, workers, progress, cluster, checkpoint_every)
+    screen.show_results(results, baseline, target)
+    if failures := results.failures:
+        shown = "".join(f"\n  {line}" for line in failures[:10])
+        raise RunError(
+            f"{len(failures):,} of {len(results.entries):,} runs failed; the same command retries them{shown}"
+        )
 
 
 @app.command()
@@ -58,10 +70,10 @@ def check(scenario: ScenarioName, assignments: Assignments = None, device: Devic
     """Validate a scenario, and show its fleet, data split and size."""
     from emu.cli import screen
     from emu.scenario.document import parse_assignments
-    from emu.studies.description import describe
-    from emu.studies.study import Study
+    from emu.studies.description import describe_plan
+    from emu.studies.plan import Plan
 
-    screen.show_sections(describe(Study(scenario, parse_assignments(assignments or []), device=device)))
+    screen.show_sections(describe_plan(Plan(scenario, parse_assignments(assignments or []), device=device)))
 
 
 @app.command()
@@ -82,6 +94,7 @@ def init(name: Annotated[str | None, typer.Argument(help="A bundled scenario.")]
     print(f"Wrote {name}.yaml. Edit it, then: emu run {name}.yaml")
 
 
+app.command()(report)
 app.command()(train)
 
 

@@ -24,12 +24,13 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
         yield lambda name, share: bar.update(task, description=name, completed=share)
 
 
-def show_results(results: Results) -> None:
+def show_results(results: Results, baseline: str | None, target: float | None) -> None:
     from emu.report.terminal import comparison
 
     console = _console()
-    console.print(comparison(results))
-    for line in (*results.notes, f"Results are in {results.folder}"):
+    for part in comparison(results, baseline, target):
+        console.print(part)
+    for line in (*results.notes, f"Results are in {results.folder}; emu report draws them."):
         console.print(line, soft_wrap=True)
 
 

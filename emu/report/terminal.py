@@ -1,54 +1,36 @@
-"""The comparison of schedulers, as a table for the terminal."""
+"""The comparison of schedulers, for the terminal."""
 
-import math
+from collections.abc import Iterator
 
-import pandas as pd
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from emu.report import sheets
 from emu.results.tables import Results
-from emu.scenario.units import JOULES_PER_MAH
+
+_MOST_IN_FULL = 6  # settings
 
 
-def comparison(results: Results) -> Table:
-    """The mean over seeds, with the standard deviation of the accuracy."""
-    summary, manifest = results.summary, results.manifest
-    energy = "Active energy" if manifest["energy"] == "active" else "Energy"
-    columns = {
-        "Accuracy (%)": ("accuracy", lambda values: _with_spread(100 * values)),
-        "Loss": ("loss", _loss),
-        "Rounds": ("rounds", _mean),
-        "Time (s)": ("time_s", _mean),
-        f"{energy} (mAh/device)": ("energy_j", lambda joules: _mean(joules / JOULES_PER_MAH / manifest["devices"])),
-        "Sent (MB)": ("bytes_sent", lambda sizes: _mean(sizes / 1e6)),
-    }
-    shown = {
-        title: (name, write)
-        for title, (name, write) in columns.items()
-        if summary[name].notna().any() or (name == "loss" and not manifest["timing_only"])
-    }
-    seeds = summary.seed.nunique()
-    title = f"{manifest['name']}: " + (f"mean ± deviation over {seeds} seeds" if seeds > 1 else "one seed")
-    table = Table(
-        title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1)
-    )
-    table.add_column("Scheduler", overflow="fold")
-    for title in shown:
-        table.add_column(title.replace(" (", "\n("), justify="right", no_wrap=True)
-    for label, runs in summary.groupby("scheduler", sort=False):
-        table.add_row(Text(str(label)), *(write(runs[name]) for name, write in shown.values()))
+def comparison(results: Results, baseline: str | None, target: float | None) -> Iterator[Table | Text]:
+    conditions = results.conditions(baseline, target)
+    if results.manifest["tuning"]:
+        yield _table(sheets.tuning(results, only_chosen=True))
+    if len(conditions) > _MOST_IN_FULL:
+        yield _table(sheets.overview(conditions))
+        return
+    for condition in conditions:
+        yield Text(": ".join(filter(None, (results.manifest["name"], condition.name))), "bold")
+        yield from map(_table, filter(None, (sheets.means(condition), sheets.differences(condition))))
+        yield Text(condition.verdict + "\n", "bold")
+
+
+def _table(sheet: sheets.Sheet) -> Table:
+    table = Table(title=Text(sheet.title), title_justify="left", box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1))
+    table.pad_edge = False
+    for place, title in enumerate(sheet.header):
+        justify = "left" if place < sheet.texts else "right"
+        table.add_column(Text(title.replace(" (", "\n(")), justify=justify, overflow="fold")  # type: ignore[arg-type]
+    for row in sheet.rows:
+        table.add_row(*map(Text, row))
     return table
-
-
-def _mean(values: pd.Series) -> str:
-    mean = values.mean(skipna=False)
-    return f"{mean:,.0f}" if mean >= 1000 else f"{mean:.4g}"
-
-
-def _loss(values: pd.Series) -> str:
-    return _mean(values) if math.isfinite(values.mean(skipna=False)) else "diverged"
-
-
-def _with_spread(values: pd.Series) -> str:
-    return f"{values.mean():.1f}" + (f" ± {values.std():.1f}" if len(values) > 1 else "")

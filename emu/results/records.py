@@ -1,20 +1,18 @@
-"""One run's tables and model: kept in memory, or written to a folder that appears whole or not at all."""
+"""One run's tables and models, in memory or in files. They hold no label, so that any study can use them."""
 
-import os
-import shutil
-import uuid
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_LOGGED = {
+LOGGED = {
     "events": np.dtype(
         [
             *((name, "i4") for name in ("kind", "node", "peer")),
@@ -24,85 +22,87 @@ _LOGGED = {
     ),
     "values": np.dtype([("time_s", "f8"), ("node", "i4"), ("name", "O"), ("value", "f8")]),
 }
-
-
-class RunKey(NamedTuple):
-    """The first columns of every table. `budget_s` is NaN without a time budget."""
-
-    scheduler: str
-    seed: int
-    budget_s: float
+Rows = Sequence[Mapping[str, Any]]
 
 
 class Record(Protocol):
+    """A run is read at one budget or more. `reading` numbers them, also in its summary and metrics."""
+
     def table(self, name: str) -> "pa.Table": ...
 
-    def state(self) -> dict[str, Any] | None: ...
+    def model(self, reading: int) -> bytes | None: ...
+
+
+@dataclass(frozen=True)
+class Failure:
+    """In place of the record of a run that could not go on."""
+
+    message: str
+    error: BaseException | None = field(default=None, compare=False)
 
 
 class RecordWriter(ExitStack):
     """The log numbers kinds and nodes by their place in these lists, and has -1 for no peer."""
 
-    def __init__(self, key: RunKey, kinds: Sequence[str], nodes: Sequence[str], folder: Path | None) -> None:
+    def __init__(self, kinds: Sequence[str], nodes: Sequence[str], folder: Path | None) -> None:
         super().__init__()
-        self._key, self._kinds, self._nodes, self._folder = key, kinds, nodes, folder
-        self._pieces: dict[str, list[np.ndarray]] = {name: [] for name in _LOGGED}
+        self._record, self._folder = InMemory(kinds, nodes), folder
         self._files: dict[str, Any] = {}
-        if folder is not None:
-            self._draft = folder.with_name(f".unfinished-{uuid.uuid4().hex}")
-            self._draft.mkdir(parents=True)
-            self.callback(shutil.rmtree, self._draft, ignore_errors=True)
 
     def add(self, name: str, rows: list[Any]) -> None:
-        piece = np.array(rows, _LOGGED[name])
+        piece = np.array(rows, LOGGED[name])
         if self._folder is None:
-            self._pieces[name].append(piece)
-            return
-        table = self._named(piece)
-        if name not in self._files:
-            import pyarrow.parquet as pq
+            self._record.pieces[name].append(piece)
+        elif rows:
+            table = self._record.named(piece)
+            if name not in self._files:
+                import pyarrow.parquet as pq
 
-            texts = ["scheduler", "seed", "budget_s", "kind", "node", "peer", "name"]
-            file = pq.ParquetWriter(self._draft / f"{name}.parquet", table.schema, use_dictionary=texts)
-            self._files[name] = self.enter_context(file)
-        if rows:
+                texts = ["kind", "node", "peer", "name"]
+                file = pq.ParquetWriter(self._folder / f"{name}.parquet", table.schema, use_dictionary=texts)
+                self._files[name] = self.enter_context(file)
             self._files[name].write_table(table)
 
-    def finish(self, summary: Mapping[str, Any], metrics: list[dict[str, Any]], state: dict[str, Any] | None) -> Record:
-        import pyarrow.parquet as pq
-
-        tables = {
-            "summary": self._table({name: np.array([value]) for name, value in summary.items()}),
-            "metrics": self._table({name: np.array([row[name] for row in metrics]) for name in metrics[0]}),
-        }
-        if self._folder is None:
-            return _InMemory(tables, self, state)
-        for parquet in self._files.values():
-            parquet.close()
-        for name, table in tables.items():
-            pq.write_table(table, self._draft / f"{name}.parquet")
-        if state is not None:
+    def finish(self, summary: Rows, metrics: Rows, states: Sequence[Any], about: Mapping[str, Any]) -> "InMemory":
+        """`about` is kept as JSON with the summary. With a folder, the log is there, and not in what is returned."""
+        record = self._record
+        record.tables = {"summary": _table(summary), "metrics": _table(metrics)}
+        counts = {"about": json.dumps(about), "logged": json.dumps(list(self._files))}
+        record.tables["summary"] = record.tables["summary"].replace_schema_metadata(counts)
+        if states[0] is not None:
             from safetensors.torch import save
 
-            (self._draft / "model.safetensors").write_bytes(save(state))
-        for path in self._draft.iterdir():
-            with path.open("rb+") as file:
-                os.fsync(file)
-        try:
-            self._draft.rename(self._folder)
-        except OSError:
-            if not self._folder.is_dir():  # else another command has just finished the same run
-                raise
-        return OnDisk(self._folder)
+            record.models = [save(state) for state in states]
+        if self._folder is not None:
+            import pyarrow.parquet as pq
 
-    @cached_property
-    def _names(self) -> dict[str, "pa.Array"]:
+            for name, table in record.tables.items():
+                pq.write_table(table, self._folder / f"{name}.parquet", use_dictionary=False, write_statistics=False)
+            for reading, model in enumerate(record.models):
+                (self._folder / f"model-{reading}.safetensors").write_bytes(model)
+        return record
+
+
+class InMemory:
+    """Events stay as numbers until they are asked for."""
+
+    def __init__(self, kinds: Sequence[str], nodes: Sequence[str]) -> None:
         import pyarrow as pa
 
-        nodes = pa.array(self._nodes)
-        return {"kind": pa.array(self._kinds), "node": nodes, "peer": nodes}
+        self._names = {"kind": pa.array(kinds, pa.string())} | dict.fromkeys(
+            ("node", "peer"), pa.array(nodes, pa.string())
+        )
+        self.pieces = {name: [np.empty(0, dtype)] for name, dtype in LOGGED.items()}
+        self.tables: dict[str, pa.Table] = {}
+        self.models: list[bytes] = []
 
-    def _named(self, piece: np.ndarray) -> "pa.Table":
+    def table(self, name: str) -> "pa.Table":
+        return self.named(np.concatenate(self.pieces[name])) if name in LOGGED else self.tables[name]
+
+    def model(self, reading: int) -> bytes | None:
+        return self.models[reading] if self.models else None
+
+    def named(self, piece: np.ndarray) -> "pa.Table":
         import pyarrow as pa
 
         columns: dict[str, Any] = {name: piece[name] for name in piece.dtype.names or ()}
@@ -111,42 +111,32 @@ class RecordWriter(ExitStack):
                 columns[name] = self._names[name].take(pa.array(column, mask=column < 0))
             elif column.dtype == object:
                 columns[name] = pa.array(column, pa.string())
-        return self._table(columns)
+        return pa.table(columns)
 
-    def _table(self, columns: dict[str, Any]) -> "pa.Table":
+
+class InFiles:
+    """A run's folder, or the contents of its files as they came from another machine."""
+
+    def __init__(self, files: Path | Mapping[str, bytes]) -> None:
+        self._files = files.resolve() if isinstance(files, Path) else files
+
+    def table(self, name: str) -> "pa.Table":
         import pyarrow as pa
-
-        rows = len(next(iter(columns.values())))
-        return pa.table({name: pa.repeat(value, rows) for name, value in self._key._asdict().items()} | columns)
-
-
-class _InMemory:
-    """Events stay as numbers until they are asked for."""
-
-    def __init__(self, tables: dict[str, "pa.Table"], writer: RecordWriter, state: dict[str, Any] | None) -> None:
-        self._tables, self._writer, self._state = tables, writer, state
-
-    def table(self, name: str) -> "pa.Table":
-        return (
-            self._writer._named(np.concatenate(self._writer._pieces[name])) if name in _LOGGED else self._tables[name]
-        )
-
-    def state(self) -> dict[str, Any] | None:
-        return self._state
-
-
-class OnDisk:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.resolve()
-
-    def table(self, name: str) -> "pa.Table":
         import pyarrow.parquet as pq
 
-        with pq.ParquetFile(self._folder / f"{name}.parquet") as file:
-            return file.read()
+        if name in LOGGED and name not in json.loads(self.table("summary").schema.metadata[b"logged"]):
+            return InMemory([], []).table(name)
+        with pq.ParquetFile(pa.BufferReader(self._read(f"{name}.parquet"))) as file:
+            return file.read(use_threads=False)
 
-    def state(self) -> dict[str, Any] | None:
-        from safetensors.torch import load
+    def model(self, reading: int) -> bytes | None:
+        return self._read(f"model-{reading}.safetensors")
 
-        path = self._folder / "model.safetensors"
-        return load(path.read_bytes()) if path.exists() else None
+    def _read(self, name: str) -> bytes:
+        return (self._files / name).read_bytes() if isinstance(self._files, Path) else self._files[name]
+
+
+def _table(rows: Rows) -> "pa.Table":
+    import pyarrow as pa
+
+    return pa.table({name: np.array([row[name] for row in rows]) for name in rows[0]})

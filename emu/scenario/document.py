@@ -1,9 +1,9 @@
 """A scenario as it was typed: YAML or a dict, with overrides, and the line of each key."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,12 +13,13 @@ from ruamel.yaml import YAML, MappingNode, SequenceNode, YAMLError
 from ruamel.yaml.constructor import SafeConstructor
 
 from emu import bundle
-from emu.errors import Key, ScenarioError, suggest
+from emu.errors import Key, ScenarioError, suggest, under
 from emu.scenario.fields import Settings, TypedInShell
 
 MAX_FILE_BYTES = 10_000_000
 MAX_VALUES = 1_000_000
 MAX_DEPTH = 30
+_PATH_KEYS = {"trace", "path", "file", "factory", "policy"}
 
 Source = str | PathLike[str] | Mapping[str, Any]
 S = TypeVar("S", bound=Settings)
@@ -28,8 +29,9 @@ S = TypeVar("S", bound=Settings)
 class Document:
     content: dict[str, Any]
     path: Path | None = None
-    text: str = ""
     overridden: list[Key] = field(default_factory=list)
+    files: list[tuple[Path, str]] = field(default_factory=list)  # with their text: this one, then those it extends
+    varied: dict[Key, Key] = field(default_factory=dict)  # the keys that a sweep has set, and where it lists them
 
     @property
     def name(self) -> str:
@@ -53,60 +55,140 @@ class Document:
         except ScenarioError as error:
             if not error.key and self.path is None:
                 raise
-            parts = [self._place(error.key), format_key(error.key), str(error)]
+            key = next((at for changed, at in self.varied.items() if error.key[: len(changed)] == changed), error.key)
+            parts = [self._place(key), format_key(error.key), str(error)]
             raise ScenarioError(": ".join(filter(None, parts))) from error.__cause__
 
     def _place(self, key: Key) -> str:
         if any(key[: len(changed)] == changed for changed in self.overridden):
             return "--set"
-        return f"{self.path}:{_line_of(self.text, key)}" if self.path else ""
+        found = [(*_find_key(text, key), path) for path, text in self.files]
+        _, line, path = max(found, key=lambda place: place[0], default=(0, 0, None))
+        return f"{path}:{line}" if path else ""
 
     def override(self, dotted: str, value: Any) -> None:
         """Set one key, as in `devices.0.count` or `devices[0].count`. None removes it."""
-        parts = re.sub(r"\[(\d+)\]", r".\1", dotted.strip()).split(".")
+        try:
+            self.overridden += self._set(dotted, _copy(value, text=TypedInShell), must_exist=True)
+        except ScenarioError as error:
+            raise ScenarioError(f"--set {dotted}: {error}") from None
+
+    def with_values(self, values: Sequence[tuple[str, Any, Key]]) -> "Document":
+        """A copy with these dotted keys set. Each comes with the key under which the scenario lists its values."""
+        other = replace(self, content=_copy(self.content, text=None), varied=dict(self.varied))
+        for dotted, value, origin in values:
+            with under(*origin):
+                other.varied |= dict.fromkeys(other._set(dotted, _copy(value, text=None), must_exist=False), origin)
+        return other
+
+    def _set(self, dotted: str, value: Any, must_exist: bool) -> list[Key]:
+        """Gives the keys that are new or changed."""
+        parts = split_key(dotted)
         parent: Any = self.content
         key: list[str | int] = []
+        changed = []
         for depth, part in enumerate(parts):
             if isinstance(parent, list):
                 if not part.isdecimal() or int(part) >= len(parent):
-                    where = format_key(tuple(key))
-                    raise ScenarioError(f"--set {dotted}: {where} has items 0 to {len(parent) - 1}, not {part}")
+                    raise ScenarioError(f"{format_key(tuple(key))} has items 0 to {len(parent) - 1}, not {part}")
                 key.append(int(part))
             else:
                 key.append(part)
             child = parent[int(part)] if isinstance(parent, list) else parent.get(part)
             if child is None or depth == len(parts) - 1:
-                self.overridden.append(tuple(key))
+                changed.append(tuple(key))
             if depth < len(parts) - 1:
                 if not isinstance(child, dict | list):
                     child = parent[key[-1]] = _spelled_out(tuple(key), child)
                 parent = child
             elif value is not None:
-                parent[key[-1]] = _copy(value, text=TypedInShell)
+                parent[key[-1]] = value
             elif child is not None:
                 del parent[key[-1]]
-            else:
-                raise ScenarioError(f"--set {dotted}: there is no such key to remove")
+            elif must_exist:
+                raise ScenarioError("there is no such key to remove")
+        return changed
 
 
 def read_document(source: Source, overrides: Mapping[str, Any] | None = None) -> Document:
-    if isinstance(source, Mapping):
-        document = Document(_copy(source))
-    else:
-        path = _find_scenario(source)
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ScenarioError(f"{path}: a scenario file is at most {MAX_FILE_BYTES:,} bytes")
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise ScenarioError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
-        content = _parse(text, str(path))
-        if not isinstance(content, dict):
-            raise ScenarioError(f"{path}:1: expected keys such as budget, devices and schedulers")
-        document = Document(content, path, text)
+    document = _extended(Document(_copy(source)) if isinstance(source, Mapping) else _read(_find_scenario(source)), [])
     for dotted, value in (overrides or {}).items():
         document.override(dotted, value)
     return document
+
+
+def _read(path: Path) -> Document:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ScenarioError(f"{path}: a scenario file is at most {MAX_FILE_BYTES:,} bytes")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ScenarioError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
+    content = _parse(text, str(path))
+    if not isinstance(content, dict):
+        raise ScenarioError(f"{path}:1: expected keys such as budget, devices and schedulers")
+    return Document(content, path, files=[(path, text)])
+
+
+def _extended(document: Document, below: list[Path]) -> Document:
+    """The document laid over the one that it extends. `below` are the bases on the way here."""
+    if (name := document.content.pop("extends", None)) is None:
+        return document
+    with document.locating(), under("extends"):
+        if not isinstance(name, str | PathLike):
+            raise ScenarioError(f"expected a file or a bundled name, but found {name!r}")
+        beside = document.folder / Path(name).expanduser()
+        is_itself = document.path is not None and beside.resolve() == document.path.resolve()
+        path = _find_scenario(name if name in bundle.scenarios() and (is_itself or not beside.is_file()) else beside)
+        if path.resolve() in below:
+            raise ScenarioError(f"{path} extends itself, directly or through others; break the circle")
+    base = _extended(_read(path), [*below, path.resolve()])
+    content = _merged(anchored(base.content, base.folder), document.content, ())
+    return replace(document, content=content, files=document.files + base.files)
+
+
+def _merged(base: Any, own: Any, key: Key) -> Any:
+    """Mappings merge key by key unless they name another kind. Null removes a key, and all else replaces."""
+    if not isinstance(own, dict) or base is None:
+        return own
+    base = base if isinstance(base, dict) else _spelled_out(key, base)
+    if any(own.get(name, base[name]) != base[name] for name in ("kind", "name") if isinstance(base.get(name), str)):
+        return own
+    merged = base | {name: _merged(base.get(name), value, (*key, name)) for name, value in own.items()}
+    return {name: value for name, value in merged.items() if own.get(name, ...) is not None}
+
+
+def with_paths(content: Any, change: Callable[[str, str], str], name: str = "") -> Any:
+    """A copy with `change(key, path)` in place of each path, be it a trace's, the data's or a model's file."""
+    if isinstance(content, dict):
+        are_labels = name == "schedulers"
+        return {
+            key: with_paths(value, change, "" if are_labels else key.rpartition(".")[2])
+            for key, value in content.items()
+        }
+    if isinstance(content, list):
+        return [with_paths(item, change, name) for item in content]
+    if name == "factory" and isinstance(content, str) and ":" in content:
+        file, _, function = content.rpartition(":")
+        return f"{change(name, type(content)(file))}:{function}"
+    return change(name, content) if name in _PATH_KEYS and isinstance(content, str) else content
+
+
+def anchored(content: Any, folder: Path) -> Any:
+    """A copy whose paths mean the same from any folder."""
+
+    def anchor(name: str, typed: str) -> str:
+        is_bundled = (name == "trace" and typed in bundle.traces()) or (name == "policy" and folder == bundle.SCENARIOS)
+        if is_bundled:
+            return typed
+        is_here = isinstance(typed, TypedInShell) and Path(typed).exists()
+        return str((Path.cwd() if is_here else folder) / Path(typed).expanduser())
+
+    return with_paths(content, anchor)
+
+
+def split_key(dotted: str) -> list[str]:
+    return re.sub(r"\[(\d+)\]", r".\1", dotted.strip()).split(".")
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
@@ -167,7 +249,7 @@ def _parse(text: str, origin: str) -> Any:
         raise ScenarioError(f"{origin}: {error}") from None
 
 
-def _copy(content: Any, text: type[str] = str) -> Any:
+def _copy(content: Any, text: type[str] | None = str) -> Any:
     """Plain dicts and lists that share nothing, so that an override never reaches an alias or the caller."""
     values = 0
 
@@ -178,9 +260,11 @@ def _copy(content: Any, text: type[str] = str) -> Any:
             raise ScenarioError(f"a scenario holds at most {MAX_VALUES:,} values, nested {MAX_DEPTH} deep")
         if isinstance(value, Mapping):
             return {str(key): copy(item, depth + 1) for key, item in value.items()}
-        if isinstance(value, list | tuple):
+        if isinstance(value, PathLike) or hasattr(value, "tolist"):  # as a dict may hold, with NumPy's arrays
+            return copy(str(value) if isinstance(value, PathLike) else value.tolist(), depth)
+        if isinstance(value, list | tuple | range):
             return [copy(item, depth + 1) for item in value]
-        return text(value) if isinstance(value, str) else value
+        return text(value) if text and isinstance(value, str) else value
 
     return copy(content, 0)
 
@@ -193,10 +277,10 @@ def _spelled_out(key: Key, short: Any) -> dict[str, Any]:
     return {name: short} if name and short is not None else {}
 
 
-def _line_of(text: str, key: Key) -> int:
-    """The line of a key, or of the nearest key above it that the file holds."""
+def _find_key(text: str, key: Key) -> tuple[int, int]:
+    """How many parts of a key the file holds, and the line of the last of them."""
     node = YAML(typ="safe", pure=True).compose(text)
-    line = node.start_mark.line
+    depth, line = 0, node.start_mark.line
     for part in key:
         if isinstance(node, SequenceNode) and isinstance(part, int) and part < len(node.value):
             marked = node = node.value[part]
@@ -204,8 +288,8 @@ def _line_of(text: str, key: Key) -> int:
             marked, node = pair[0]
         else:
             break
-        line = marked.start_mark.line
-    return line + 1
+        depth, line = depth + 1, marked.start_mark.line
+    return depth, line + 1
 
 
 def _first_mistake(errors: ValidationError) -> ScenarioError:

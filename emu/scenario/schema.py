@@ -66,6 +66,13 @@ def _seeds(typed: Any) -> Any:
     return typed
 
 
+class Tuning(Settings):
+    """How the schedulers with a `tune` are tried."""
+
+    seeds: Annotated[Count, Field(le=1000)] = 2
+    validation: Annotated[Fraction, Field(gt=0, lt=1)] = 0.2  # the share of the training set that is held out
+
+
 def _labelled(typed: Any) -> Any:
     if not isinstance(typed, Mapping) or not typed:
         raise ScenarioError("give each scheduler a label, as in flat: {kind: vanilla-fl}")
@@ -82,6 +89,7 @@ class Scenario(Settings):
     training: Training = Field(default_factory=Training)
     payload: Bytes | None = None
     evaluate: Evaluate | None = None
+    tuning: Tuning | None = None
     timeout: Seconds = 30.0  # of silence, after which a device is taken to be gone
     devices: Annotated[tuple[Devices, ...], Field(min_length=1)]
     edges: tuple[Edges, ...] = ()

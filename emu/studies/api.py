@@ -1,27 +1,34 @@
 """`emu.run` and `emu.load`."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from functools import partial
+from contextlib import ExitStack, closing
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from emu.errors import EmuError
-from emu.handles import Executor
-from emu.results.folder import PLOT, Folder, Manifest
-from emu.results.records import Record, RecordWriter, RunKey
+from emu.errors import EmuError, RunError
+from emu.results.folder import PLOT, Folder, read_manifest
+from emu.results.records import Failure
 from emu.results.tables import Results
-from emu.runner.run import Run, rare_collections
+from emu.runner.run import rare_collections
 from emu.scenario.document import Source
 from emu.scenario.task import Model
-from emu.studies.manifest import make_manifest, with_provenance
-from emu.studies.study import Study
-from emu.world.log import KINDS, Log
+from emu.studies.execution import Ending
+from emu.studies.jobs import Job, Jobs
+from emu.studies.local import LocalPool
+from emu.studies.manifest import Contents
+from emu.studies.plan import Cell, Plan
+from emu.studies.tuning import Contest
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from emu.studies.cluster import Cluster
+
+CHECKPOINT_EVERY_S = 60.0
 
 Progress = Callable[[str, float], None]  # the run in hand, and the share of the study that is done
 
@@ -36,87 +43,160 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
+    cluster: str | None = None,
+    checkpoint_every_s: float = CHECKPOINT_EVERY_S,
 ) -> Results:
-    """Run every scheduler of a scenario on every seed.
+    """Run every scheduler of a scenario on every seed, budget and point of its sweep.
 
     `scenario` is a file, a bundled name or a dict, and `overrides` maps dotted keys to values. Without `out`,
-    nothing is written. With it, the runs that the folder holds of this very study are kept.
+    nothing is written. With it, only the runs that the folder lacks are done. `cluster` is the address of a Dask
+    scheduler. A run that fails is recorded, with a warning; if all do, the first one's error is raised.
     """
     with rare_collections():
-        study = Study(scenario, overrides, [only] if isinstance(only, str) else only, timing_only, device)
-    return run_study(study, None if out is None else Path(out), workers, progress)
-
-
-def load(folder: str | PathLike[str]) -> Results:
-    """The finished runs in a folder of results."""
-    stored = Folder(Path(folder))
-    records = stored.finished()
-    if not records:
-        raise EmuError(f"{folder} holds no finished run yet")
-    return Results(stored.manifest, records, stored.path, partial(_make_module, stored.manifest))
-
-
-def run_study(study: Study, out: Path | None, workers: int | None, progress: Progress | None) -> Results:
-    if workers is not None and workers < 1:
-        raise EmuError(f"workers must be 1 or more, not {workers}")
-    manifest, seeds = make_manifest(study), study.scenario.seeds
-    folder = None if out is None else Folder.claim(out, with_provenance(manifest, study))
-    records = folder.finished() if folder else {}
-    missing = [(label, seed) for seed in seeds for label in study.labels if (label, seed) not in records]
-
-    def show(done: int, share: float) -> None:
-        if progress:
-            progress("{}, seed {}".format(*missing[done]), (done + min(share, 1)) / len(missing))
-
-    with ExitStack() as stack, study.document.locating():
-        executor_for = _executors(study, workers, stack)
-        for done, (label, seed) in enumerate(missing):
-            path = folder.run_path(label, seed) if folder else None
-            with rare_collections():
-                records[label, seed] = _run_one(
-                    study, label, seed, executor_for(label, seed), path, partial(show, done)
-                )
-            show(done, 1)
-
-    wanted = {(label, seed): records[label, seed] for label in study.labels for seed in seeds}
-    results = Results(folder.manifest if folder else manifest, wanted, out, partial(_make_module, manifest))
-    if out is not None and not study.timing_only:
-        from emu.report.plot import plot_accuracy
-
-        plot_accuracy(results if len(wanted) == len(records) else load(out), out / PLOT)
+        plan = Plan(scenario, overrides, [only] if isinstance(only, str) else only, timing_only, device)
+    results = run_plan(plan, None if out is None else Path(out), workers, progress, cluster, checkpoint_every_s)
+    if failures := results.failures:
+        warnings.warn(f"{len(failures):,} runs failed, first {failures[0]}", RuntimeWarning, stacklevel=2)
     return results
 
 
-def _executors(study: Study, workers: int | None, stack: ExitStack) -> Callable[[str, int], Executor | None]:
-    if study.timing_only:
-        return lambda label, seed: None
-    from emu.learning.executor import WaveExecutor
-    from emu.learning.workers import Workers
-
-    cores = stack.enter_context(Workers(workers))
-    return lambda label, seed: WaveExecutor(study.task(label, seed), study.trainer(label, seed)[0], cores)
-
-
-def _run_one(
-    study: Study, label: str, seed: int, executor: Executor | None, path: Path | None, show: Callable[[float], None]
-) -> Record:
-    blueprint = study.blueprint(label, seed)
-    key = RunKey(label, seed, study.scenario.budget.time or math.nan)
-    with RecordWriter(key, KINDS, blueprint.node_names, path) as writer:
-        outcome = Run(blueprint, study.schedulers[label], executor, Log(writer.add), show).complete()
-        return writer.finish(outcome.summary, outcome.metrics, outcome.state)
+def load(folder: str | PathLike[str]) -> Results:
+    """The finished runs in a folder of results, or those of a file in its folder `earlier`."""
+    path = Path(folder)
+    manifest = read_manifest(path)
+    path = path.resolve().parents[1] if path.is_file() and path.resolve().parent.name == "earlier" else path
+    path = path.parent if path.is_file() else path
+    stored = Folder(path)
+    endings = {entry["key"]: ending for entry in manifest["runs"] if (ending := stored.found(entry["key"]))}
+    if not endings:
+        raise EmuError(f"{folder} holds no finished run yet")
+    return Results(manifest, manifest["runs"], endings, path, _make_module)
 
 
-def _make_module(manifest: Manifest, label: str, seed: int) -> "nn.Module":
+def run_plan(
+    plan: Plan,
+    out: Path | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+    cluster: str | None = None,
+    checkpoint_every_s: float = CHECKPOINT_EVERY_S,
+) -> Results:
+    if workers is not None and workers < 1:
+        raise EmuError(f"workers must be 1 or more, not {workers}")
+    if not 0 <= checkpoint_every_s <= math.inf:
+        raise EmuError(f"the time between checkpoints must be 0 s or more, not {checkpoint_every_s}")
+    folder = None if out is None else Folder(out)
+    with _Session(plan, folder, workers, progress, cluster, checkpoint_every_s) as session:
+        manifest = session.complete()
+        entries = [entry for entry in manifest["runs"] if entry["scheduler"] in plan.labels]
+        endings = [session.endings[entry["key"]] for entry in entries]
+        if isinstance(first := endings[0], Failure) and all(isinstance(ending, Failure) for ending in endings):
+            raise first.error or RunError(first.message)
+        results = Results(manifest, entries, session.endings, out, _make_module)
+        if out is not None and not plan.timing_only:
+            from emu.report.curves import plot_accuracy
+
+            plot_accuracy(results if len(entries) == len(manifest["runs"]) else load(out), out / PLOT)
+    return results
+
+
+class _Session(ExitStack):
+    """One command: it tunes, and then does the runs that are missing."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        folder: Folder | None,
+        workers: int | None,
+        progress: Progress | None,
+        cluster: str | None,
+        checkpoint_every_s: float,
+    ) -> None:
+        super().__init__()
+        self.endings: dict[str, Ending] = {}
+        self._plan, self._folder, self._progress = plan, folder, progress or (lambda name, share: None)
+        self._workers, self._cluster, self._every_s = workers, cluster, checkpoint_every_s
+        self._jobs = Jobs(are_stored=folder is not None)
+
+    def complete(self) -> dict[str, Any]:
+        plan, folder = self._plan, self._folder
+        contents = Contents(plan, self._jobs, with_provenance=folder is not None)
+        cells = [cell for cell in plan.cells if cell.label in plan.labels]
+        contests = {cell: Contest(plan, cell, self._jobs) for cell in cells if cell.is_tuned}
+        if folder:
+            self.enter_context(folder.claimed(contents.manifest()))
+        self._do([job for contest in contests.values() for job in contest.jobs], "tuning ")
+        wanted = []
+        for cell in plan.cells:
+            if cell.label in plan.labels:
+                wanted += self._add(cell, contests.get(cell), contents)
+            elif folder:
+                self._add_if_finished(cell, contents)
+        manifest = contents.manifest()
+        if folder:
+            folder.describe(manifest)
+        # The schedulers of a seed go together, as they share its data and its fleet.
+        turns = {study: turn for turn, study in enumerate(dict.fromkeys(self._jobs.study_of[j.key] for j in wanted))}
+        self._do(sorted(wanted, key=lambda job: (turns[self._jobs.study_of[job.key]], job.seed)), "")
+        return manifest
+
+    def _add(self, cell: Cell, contest: Contest | None, contents: Contents) -> list[Job]:
+        plan, jobs = self._plan, []
+        best, rows = contest.decide(self.endings) if contest else (dict.fromkeys(plan.budgets_s(cell), 0), [])
+        contents.tuning += rows
+        for place in dict.fromkeys(best.values()):
+            budgets_s = [budget_s for budget_s in best if best[budget_s] == place]
+            for trial in plan.trials(cell, cell.candidates[place], budgets_s):
+                jobs += (own := self._jobs.make(trial, plan.seeds))
+                contents.add(cell, trial, own)
+        return jobs
+
+    def _add_if_finished(self, cell: Cell, contents: Contents) -> None:
+        """A scheduler that `only` leaves out stays in the folder's study, unless it has yet to be tuned."""
+        contest = Contest(self._plan, cell, self._jobs) if cell.is_tuned and not self._plan.timing_only else None
+        if not cell.is_tuned or (contest and not self._missing(contest.jobs)):
+            self._add(cell, contest, contents)
+
+    def _missing(self, jobs: Sequence[Job]) -> list[Job]:
+        """Each once. A run that failed in an earlier command is tried again."""
+        for job in jobs:
+            if self._folder and (found := self._folder.found(job.key)) and not isinstance(found, Failure):
+                self.endings[job.key] = found
+        return list({job.key: job for job in jobs if job.key not in self.endings}.values())
+
+    def _do(self, jobs: Sequence[Job], phase: str) -> None:
+        missing, done = self._missing(jobs), 0
+
+        def show(job: Job, share: float) -> None:
+            self._progress(f"{phase}{job.label}, seed {job.seed}", min((done + min(share, 1)) / len(missing), 1))
+
+        if not missing:
+            return
+        with closing(self._pool.run(missing, show)) as ended:  # type: ignore[type-var]
+            for job, ending in ended:
+                self.endings[job.key] = ending
+                if self._folder:
+                    self._folder.close(job.key, ending)
+                done += 1
+                show(job, 0.0)
+
+    @cached_property
+    def _pool(self) -> "LocalPool | Cluster":
+        if self._cluster is None:
+            return LocalPool(self._jobs, self._folder, self._workers, self._every_s)
+        from emu.studies.cluster import Cluster
+
+        return self.enter_context(Cluster(self._jobs, self._folder, self._cluster, self._every_s))
+
+
+def _make_module(setup: Mapping[str, Any], seed: int) -> "nn.Module":
     import torch
 
     from emu.learning.models import build_model
 
-    scenario = manifest["scenario"]
-    settings = Model.model_construct(**scenario["model"])
+    settings = Model.model_construct(**setup["model"])
     if settings.factory and not Path(settings.factory.rpartition(":")[0]).exists():
         fix = "load results.state(scheduler, seed) into a model of your own"
         raise EmuError(f"the model's factory, {settings.factory}, is no longer there; {fix}")
-    training = scenario["training"] | scenario["schedulers"][label].get("training", {})
-    module, _ = build_model(settings, tuple(manifest["sample_shape"]), manifest["outputs"], seed)
-    return module.to(getattr(torch, training["dtype"]))
+    module, _ = build_model(settings, tuple(setup["sample_shape"]), setup["outputs"], seed)
+    return module.to(getattr(torch, setup["dtype"]))

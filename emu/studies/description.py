@@ -8,6 +8,7 @@ from pathlib import Path
 from emu.scenario import fleet
 from emu.scenario.fields import Traced, Varying
 from emu.studies.manifest import notes
+from emu.studies.plan import Plan
 from emu.studies.study import Study
 from emu.world.log import Log
 
@@ -20,6 +21,21 @@ def describe(study: Study) -> dict[str, list[str]]:
         "Job": list(_job(study)),
         "Notes": notes(study),
     }
+
+
+def describe_plan(plan: Plan) -> dict[str, list[str]]:
+    """The first point of the sweep in full, and what varies."""
+    variations, sections = plan.variations, describe(plan.first)
+    lines = [f"{key}: {', '.join(map(_short, axis.values))}" for key, axis in variations.sweep.items()]
+    if variations.budgets_s:
+        lines.append(f"budget.time: {', '.join(f'{budget_s:,.10g} s' for budget_s in variations.budgets_s)}")
+    for label, axes in variations.tunes.items():
+        lines.append(f"{label} is tuned over {', '.join(axes)}: {len(variations.candidates(label)):,} settings")
+    if lines:
+        runs, tuning_runs = plan.run_counts()
+        lines.append(f"at most {runs:,} runs in all" + f", and {tuning_runs:,} for tuning" * (tuning_runs > 0))
+        lines.append("the sections above show the first point, at the longest budget, before tuning")
+    return sections | {"Study": lines}
 
 
 def _fleet(study: Study) -> Iterator[str]:

@@ -1,49 +1,98 @@
 """What is stored beside the results: all that is needed to read them rightly and to make them again."""
 
-import hashlib
 import json
-import platform
-from importlib import metadata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import emu
-from emu.results.folder import Manifest
+from emu.results.folder import FORMAT, Manifest
+from emu.scenario import units
+from emu.scenario.document import anchored
+from emu.studies.jobs import Job, Jobs, code_sha256, resolved, versions
+from emu.studies.plan import Cell, Plan, Trial
 from emu.studies.study import Study
 
-_LIBRARIES = ("torch", "numpy", "numba", "simpy", "networkx", "pandas", "pyarrow", "scikit-learn")
 
+class Contents:
+    """Gathers the rows of a study's summary, and makes its manifest."""
 
-def make_manifest(study: Study) -> Manifest:
-    scenario, data = study.scenario, study.data
-    return {
-        "name": study.document.name,
-        "timing_only": study.timing_only,
-        "device": study.device,
-        "devices": scenario.device_count,
-        "energy": energy_counted(study),
-        "sample_shape": list(data.shape),
-        "outputs": data.outputs,
-        "notes": notes(study),
-        "traces": {name: {"how": use.how, "source": use.source} for name, use in study.traces.used.items()},
-        "scenario": _resolved(study),
-    }
+    def __init__(self, plan: Plan, jobs: Jobs, with_provenance: bool) -> None:
+        self.tuning: list[dict[str, Any]] = []
+        self._plan, self._jobs, self._with_provenance = plan, jobs, with_provenance
+        self._entries: list[tuple[tuple[int, float], dict[str, Any]]] = []
+        self._setups: dict[str, int] = {}
+        self._energy, self._notes = {}, []
+        for study in plan.studies:
+            self._energy[study] = energy_counted(study)
+            self._notes += notes(study)
+            if study is not plan.first:
+                study.release()
+        self._turns = {study: turn for turn, study in enumerate(plan.studies)}
 
+    def add(self, cell: Cell, trial: Trial, jobs: Sequence[Job]) -> None:
+        study, point = trial.study, self._plan.variations.columns(cell.point)
+        setup = {
+            "model": study.scenario.model.model_dump(mode="json", exclude_none=True),
+            "dtype": study.training(cell.label).dtype,
+            "data": study.data.name,
+            "sample_shape": study.data.shape,
+            "outputs": study.data.outputs,
+            "has_labels": study.data.classes is not None,
+            "devices": study.scenario.device_count,
+            "energy": self._energy[cell.base],
+            "accuracy_budget": study.scenario.budget.accuracy,
+        }
+        place = self._setups.setdefault(json.dumps(setup), len(self._setups))
+        for reading, budget_s in enumerate(trial.budgets_s):
+            for job in jobs:
+                entry = {"scheduler": cell.label, "seed": job.seed, "budget_s": budget_s, "point": point}
+                entry |= {"key": job.key, "reading": reading, "is_read_off": reading < len(job.earlier_s)}
+                self._entries.append(((self._turns[cell.base], budget_s or 0.0), entry | {"setup": place}))
 
-def with_provenance(manifest: Manifest, study: Study) -> Manifest:
-    """Add hashes and versions, and a fingerprint that changes with anything that could change a result."""
-    files = [*study.data.files, *(use.path for use in study.traces.used.values())]
-    files += [file for scheduler in study.schedulers.values() for file in scheduler.files()]
-    if study.needs_model:
-        files += study.task(study.labels[0], study.scenario.seeds[0]).files
-    sources = sorted(Path(emu.__file__).parent.rglob("*.py"))
-    complete = manifest | {
-        "inputs": {str(path): _sha256(path) for path in sorted(files)},
-        "versions": {"emu": emu.__version__, "python": platform.python_version()}
-        | {name: metadata.version(name) for name in _LIBRARIES},
-        "emu_sha256": hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest(),
-    }
-    return complete | {"fingerprint": hashlib.sha256(json.dumps(complete).encode()).hexdigest()}
+    def manifest(self) -> Manifest:
+        plan = self._plan
+        used = {name: use for study in plan.studies for name, use in study.traces.used.items()}
+        manifest = {
+            "format": FORMAT,
+            "name": plan.document.name,
+            "timing_only": plan.timing_only,
+            "device": plan.device,
+            "swept": list(plan.variations.sweep),
+            "notes": [*dict.fromkeys(self._notes), *self._tuning_notes()],
+            "traces": {name: {"how": use.how, "source": use.source} for name, use in used.items()},
+            "scenario": self._scenario(),
+            "setups": [json.loads(setup) for setup in self._setups],
+            "tuning": self.tuning,
+            "runs": [entry for _, entry in sorted(self._entries, key=lambda pair: pair[0])],
+        }
+        if self._with_provenance:
+            inputs = {str(path): digest for path, digest in sorted(self._jobs.inputs.items())}
+            manifest |= {"inputs": inputs, "versions": versions(), "emu_sha256": code_sha256()}
+        return manifest
+
+    def _tuning_notes(self) -> list[str]:
+        if not self.tuning:
+            return []
+        labels, tuning = ", ".join(dict.fromkeys(row["scheduler"] for row in self.tuning)), self._plan.tuning
+        failed = sum(row["failed"] for row in self.tuning)
+        how = f"on {tuning.seeds} other seeds, with {100 * tuning.validation:g}% of the training set held out"
+        return [f"Tuned {how}: {labels}." + f" {failed:,} tuning runs failed." * (failed > 0)]
+
+    def _scenario(self) -> dict[str, Any]:
+        """Defaults are filled in only where nothing varies, as those of one value may not suit another."""
+        variations = self._plan.variations
+        if variations.sweep or variations.tunes:
+            scenario = variations.plain.with_values([]).content
+            if variations.sweep:
+                scenario["sweep"] = {key: axis.values for key, axis in variations.sweep.items()}
+            for label, axes in variations.tunes.items():
+                scenario["schedulers"][label]["tune"] = {key: axis.values for key, axis in axes.items()}
+            scenario = json.loads(json.dumps(anchored(scenario, variations.plain.folder), default=str))
+        else:
+            scenario = resolved(self._plan.first)
+        if variations.budgets_s:
+            scenario["budget"]["time"] = list(map(units.TIME.format, variations.budgets_s))
+        return scenario
 
 
 def energy_counted(study: Study) -> str:
@@ -87,24 +136,3 @@ def notes(study: Study) -> list[str]:
     if study.timing_only:
         lines.append("Timing only: nothing was trained.")
     return lines
-
-
-def _resolved(study: Study) -> dict[str, Any]:
-    """The scenario with every default filled in and every path absolute. It can be run again."""
-    resolved = study.scenario.model_dump(mode="json", exclude_none=True, exclude={"schedulers"})
-    resolved["schedulers"] = {
-        label: scheduler.model_dump(mode="json", exclude_none=True, exclude={"training"})
-        | ({"training": scheduler.training.model_dump(exclude_unset=True)} if scheduler.training else {})
-        for label, scheduler in study.schedulers.items()
-    }
-    return resolved
-
-
-def _sha256(path: Path) -> str:
-    if path.is_dir():
-        files = sorted(file for file in path.rglob("*") if file.is_file())
-        return hashlib.sha256(
-            "".join(f"{file.relative_to(path)}{_sha256(file)}" for file in files).encode()
-        ).hexdigest()
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

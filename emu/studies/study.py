@@ -1,6 +1,6 @@
 """A scenario with all its inputs read and checked, so that no mistake is left to surface mid-run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -9,9 +9,11 @@ from emu.errors import ScenarioError, suggest, under
 from emu.learning.data.dataset import Dataset, load_dataset
 from emu.learning.data.partitions import Shards, split
 from emu.protocols.parts.scheduler import Scheduler, Setup, find_scheduler
-from emu.scenario.document import Source, read_document
+from emu.scenario.document import Document, Source, read_document
 from emu.scenario.schema import Scenario
+from emu.scenario.sweeps import Variations
 from emu.scenario.task import Training
+from emu.studies.validation import held_out
 from emu.studies.endings import check_that_runs_end
 from emu.traces.library import TraceLibrary
 from emu.world.builder import Blueprint
@@ -23,15 +25,25 @@ if TYPE_CHECKING:
 
 
 class Study:
+    """It is one setting: the scenario as typed, without its sweep and tunes, at the longest of its budgets.
+
+    With `validation`, that share of the training set takes the place of the test set. Studies that are given the
+    same `datasets` read their data once.
+    """
+
     def __init__(
         self,
-        source: Source,
+        source: Source | Document,
         overrides: Mapping[str, Any] | None = None,
         only: Sequence[str] = (),
         timing_only: bool = False,
         device: str = "cpu",
+        *,
+        validation: float = 0.0,
+        datasets: MutableMapping[Any, Dataset] | None = None,
     ) -> None:
-        self.document = read_document(source, overrides)
+        self.document = source if isinstance(source, Document) else Variations(read_document(source, overrides)).plain
+        self.validation, self._datasets = validation, {} if datasets is None else datasets
         self.timing_only, self.device = timing_only, device
         self.traces = TraceLibrary()
         self._seed: int | None = None
@@ -44,6 +56,10 @@ class Study:
                     raise ScenarioError(f"there is no {label}; {suggest(label, self.schedulers)}", "schedulers")
             self.labels = [label for label in self.schedulers if label in only or not only]
             self._data = self._load_data()
+            if validation:  # the clock charges for the whole training set, as it will in the real runs
+                whole = self.scenario.data.timed_as or len(self.data.train.y) + len(self.data.test.y)
+                data = self.scenario.data.model_copy(update={"timed_as": whole})
+                self.scenario = self.scenario.model_copy(update={"data": data})
             self._check()
 
     @property
@@ -85,6 +101,10 @@ class Study:
         )
         return self._once(seed, size, lambda: Blueprint(self.scenario, self.traces, seed, workload))
 
+    def release(self) -> None:
+        """Drop the present seed's parts, while other studies have their turn."""
+        self._seed, self._of_seed = None, {}
+
     def _once(self, seed: int, key: Any, make: Any) -> Any:
         """The schedulers of a seed share its parts, which are dropped when the next seed begins."""
         if seed != self._seed:
@@ -106,10 +126,18 @@ class Study:
             (training.loss, training.dtype) for training in map(self.training, self.schedulers)
         }
         with ThreadPoolExecutor(1) as thread:  # importing torch takes seconds, in which the files can be read
-            loading = thread.submit(lambda: {form: load_dataset(self.scenario.data, *form) for form in forms})
+            loading = thread.submit(lambda: {form: self._dataset(*form) for form in forms})
             if self.needs_model:
                 import_module("torch")
             return loading.result()
+
+    def _dataset(self, loss: str, dtype: str) -> Dataset:
+        settings = self.scenario.data
+        key = settings.model_dump_json(exclude={"partition", "timed_as"}), loss, dtype, self.validation
+        if (data := self._datasets.get(key)) is None:
+            data = load_dataset(settings, loss, dtype)
+            data = self._datasets[key] = held_out(data, self.validation) if self.validation else data
+        return data
 
     def _check(self) -> None:
         scenario, first_seed = self.scenario, self.scenario.seeds[0]

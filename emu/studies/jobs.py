@@ -1,0 +1,146 @@
+"""Runs as units of work, each with a key that changes with anything that could change its result."""
+
+import hashlib
+import json
+import platform
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import emu
+from emu import bundle
+from emu.errors import RunError
+from emu.scenario.document import with_paths
+from emu.studies.plan import Trial
+from emu.studies.study import Study
+
+_LIBRARIES = ("torch", "numpy", "numba", "simpy", "networkx", "pandas", "pyarrow", "scikit-learn")
+
+Stamp = tuple[Path, int, int]  # a file, its size and when it was last changed
+
+
+class Recipe(NamedTuple):
+    """From which another process makes the same study."""
+
+    scenario: str  # resolved, as JSON
+    timing_only: bool
+    device: str
+    validation: float
+
+
+@dataclass(frozen=True)
+class Job:
+    key: str
+    label: str
+    seed: int
+    earlier_s: tuple[float, ...]  # the budgets at which it is read on the way
+    recipe: Recipe
+    stamps: tuple[Stamp, ...]
+
+    def check_inputs(self) -> None:
+        """A result must never be kept under the key of other contents."""
+        for stamp in self.stamps:
+            if not stamp[0].exists() or _stamp(stamp[0]) != stamp:
+                raise RunError(f"{stamp[0]} changed while the study ran; run the same command again")
+
+
+class Jobs:
+    """Makes the jobs of one command. Keys that are never stored need no hashes."""
+
+    def __init__(self, are_stored: bool) -> None:
+        self.study_of: dict[str, Study] = {}
+        self.inputs: dict[Path, str] = {}  # with their SHA-256
+        self._are_stored = are_stored
+        self._stamps: dict[Path, Stamp] = {}
+        self._of_study: dict[Study, tuple[dict[str, Any], Recipe, list[Path]]] = {}
+
+    def make(self, trial: Trial, seeds: Iterable[int]) -> list[Job]:
+        study, label = trial.study, trial.label
+        scenario, recipe, shared_files = self._shared(study)
+        own = {key: value for key, value in scenario.items() if key not in ("seeds", "tuning")}
+        own["schedulers"] = {"": scenario["schedulers"][label]}
+        files = [*shared_files, *study.schedulers[label].files()]
+        places: dict[str, int] = {}
+
+        def by_place(name: str, path: str) -> str:
+            """Where a file lies does not matter, but which nodes share it does."""
+            if name == "trace":
+                files.append(Path(path) if Path(path).is_absolute() else bundle.traces()[path])
+            return str(places.setdefault(path, len(places)))
+
+        settings = with_paths(own, by_place)
+        earlier_s = tuple(budget_s or 0.0 for budget_s in trial.budgets_s[:-1])
+        code = [versions(), code_sha256()] if self._are_stored else []
+        text = json.dumps([settings, list(map(self._content, files)), earlier_s, recipe[1:], code], sort_keys=True)
+        stamps = tuple(self._stamps[path] for path in dict.fromkeys(files))
+        jobs = [
+            Job(hashlib.sha256(f"{seed}{text}".encode()).hexdigest()[:24], label, seed, earlier_s, recipe, stamps)
+            for seed in seeds
+        ]
+        self.study_of |= {job.key: study for job in jobs}
+        return jobs
+
+    def _shared(self, study: Study) -> tuple[dict[str, Any], Recipe, list[Path]]:
+        if study not in self._of_study:
+            scenario, first_seed = resolved(study), study.scenario.seeds[0]
+            chosen = {"seeds": [first_seed], "schedulers": {k: scenario["schedulers"][k] for k in study.labels}}
+            recipe = Recipe(json.dumps(scenario | chosen), study.timing_only, study.device, study.validation)
+            files = list(study.data.files)
+            if study.needs_model and study.scenario.model.factory:
+                first, *imported = study.task(study.labels[0], first_seed).files
+                files += [first, *sorted(imported)]
+                study.release()
+            self._of_study[study] = scenario, recipe, files
+        return self._of_study[study]
+
+    def _content(self, path: Path) -> str:
+        if path not in self.inputs:
+            self._stamps[path] = _stamp(path)
+            self.inputs[path] = _sha256(path) if self._are_stored else str(path)
+        return self.inputs[path]
+
+
+def resolved(study: Study) -> dict[str, Any]:
+    """The scenario with every default filled in and every path absolute. It can be run again."""
+    scenario = study.scenario.model_dump(mode="json", exclude_none=True, exclude={"schedulers"})
+    scenario["schedulers"] = {
+        label: scheduler.model_dump(mode="json", exclude_none=True, exclude={"training"})
+        | {name: None for name in sorted(scheduler.model_fields_set) if getattr(scheduler, name) is None}
+        | ({"training": scheduler.training.model_dump(exclude_unset=True)} if scheduler.training else {})
+        for label, scheduler in study.schedulers.items()
+    }
+    return scenario
+
+
+@cache
+def versions() -> dict[str, str]:
+    own = {"emu": emu.__version__, "python": platform.python_version()}
+    return own | {name: metadata.version(name) for name in _LIBRARIES}
+
+
+@cache
+def code_sha256() -> str:
+    """Of the code that makes results. What only shows them may change freely."""
+    root = Path(emu.__file__).parent
+    sources = [path for path in sorted(root.rglob("*.py")) if path.relative_to(root).parts[0] not in ("cli", "report")]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def files_under(path: Path) -> list[Path]:
+    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+
+
+def _stamp(path: Path) -> Stamp:
+    status = path.stat()
+    return path, status.st_size, status.st_mtime_ns
+
+
+def _sha256(path: Path) -> str:
+    if path.is_dir():
+        listing = "".join(f"{file.relative_to(path)}{_sha256(file)}" for file in files_under(path))
+        return hashlib.sha256(listing.encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
