@@ -1,12 +1,15 @@
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 
 from emu import cli
 from emu.protocols.parts.scheduler import Scheduler
+from emu.runner.run import Run
 from emu.studies.api import run_plan
 from emu.studies.plan import Plan
 
@@ -35,6 +38,19 @@ def flat(state):
     return torch.cat([tensor.detach().double().flatten() for tensor in state.values()])
 
 
+def assert_same(one, other, **tolerance):
+    """The four tables are equal: exactly, unless a tolerance is given."""
+    for name in ("summary", "metrics", "events", "values"):
+        pd.testing.assert_frame_equal(getattr(one, name), getattr(other, name), check_exact=not tolerance, **tolerance)
+
+
+def count_runs(monkeypatch):
+    """A list that gains the scheduler's kind whenever a run starts in this process."""
+    started, complete = [], Run.complete
+    monkeypatch.setattr(Run, "complete", lambda run: started.append(run._scheduler.kind) or complete(run))
+    return started
+
+
 def run_protocol(scenario, protocol, timing_only=True):
     """Run a generator function of the fleet in place of the scenario's scheduler."""
 
@@ -56,3 +72,14 @@ def command(capsys, *arguments):
         return stop.code, *capsys.readouterr()
     finally:
         sys.argv = argv
+
+
+def finished_runs(folder):
+    return {path.name for path in Path(folder).glob("runs/[!.]*") if path.is_dir()}
+
+
+def wait_until(is_so, most_s=120):
+    deadline_s = time.monotonic() + most_s
+    while not is_so():
+        assert time.monotonic() < deadline_s, "it never came to that"
+        time.sleep(0.005)

@@ -10,8 +10,7 @@ import pytest
 import torch
 
 import emu
-from emu.runner.run import Run
-from tests.helpers import command, write
+from tests.helpers import assert_same, command, write
 
 TABLES = ("summary", "metrics", "events")
 FOUR = {kind: {"kind": kind, "local_epochs": 1} for kind in ("vanilla-fl", "vanilla-hfl", "dsgd", "async-dsgd")}
@@ -22,11 +21,6 @@ def study(scenario):
     devices = [{"count": 4, "compute": {"trace": "hwamei/pi-mnist", "load": "30 %"}, "link": "9 MB/s"}]
     edges = [{"count": 2, "link": {"trace": "hwamei/alibaba-usa"}}]
     return scenario(schedulers=FOUR, devices=devices, edges=edges, seeds=2, payload=None, budget={"time": "30 s"})
-
-
-def assert_same(one, other):
-    for name in TABLES:
-        pd.testing.assert_frame_equal(getattr(one, name), getattr(other, name), check_exact=True)
 
 
 def test_the_tables_have_their_columns(study):
@@ -87,45 +81,6 @@ def test_fresh_processes_give_the_same_tables(study):
     assert_same(emu.load("1"), emu.load("2"))
 
 
-def test_other_results_are_never_overwritten(study, scenario):
-    emu.run(study, out="out")
-    before = {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
-    for other in ({"overrides": {"training.lr": 0.2}}, {"timing_only": True}):
-        with pytest.raises(emu.EmuError, match="holds other results"):
-            emu.run(study, out="out", **other)
-    assert before == {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
-    write("scenario.yaml", "mine")
-    with pytest.raises(emu.EmuError, match="holds other results"):
-        emu.run(study, out=".")
-
-
-def test_an_edited_input_is_not_the_same_study(scenario):
-    typed = scenario(devices=[{"compute": {"epoch": {"trace": write("epochs.csv", "epoch (s)\n2\n")}}}])
-    assert emu.run(typed, out="out", timing_only=True).summary.time_s[0] == 2
-    write("epochs.csv", "epoch (s)\n3\n")
-    with pytest.raises(emu.EmuError, match="holds other results"):
-        emu.run(typed, out="out", timing_only=True)
-
-
-def test_an_interrupted_study_keeps_whole_runs_and_goes_on(study, monkeypatch):
-    finish, finished = Run.finish, []
-
-    def fail_the_third(run):
-        finished.append(run)
-        outcome = finish(run)
-        if len(finished) == 3:
-            raise KeyboardInterrupt
-        return outcome
-
-    monkeypatch.setattr(Run, "finish", fail_the_third)
-    with pytest.raises(KeyboardInterrupt):
-        emu.run(study, out="out")
-    assert len(emu.load("out").summary) == len(list(Path("out/runs").iterdir())) == 2
-    resumed = emu.run(study, out="out")
-    assert len(finished) == 3 + 6
-    assert_same(resumed, emu.run(study))
-
-
 def test_a_newer_format_is_refused():
     write("manifest.json", '{"format": 99}')
     with pytest.raises(emu.EmuError, match="newer emu"):
@@ -171,13 +126,13 @@ def test_the_demo_prints_a_comparison(capsys):
     assert "Sampled" in output
 
 
-def test_labels_stay_text_and_default_folders_do_not_collide(capsys, scenario):
+def test_labels_stay_text_and_the_default_folder_is_used_again(capsys, scenario):
     label = "../[b]$\\x_^$"
     write("s.yaml", json.dumps(scenario(schedulers={label: "dsgd"})))
     for _ in range(2):
         assert label in command(capsys, "run", "s.yaml")[1]
-    assert sorted(path.name for path in Path("results").iterdir()) == ["s", "s-2"]
-    assert emu.load("results/s-2").summary.scheduler[0] == label
+    assert sorted(path.name for path in Path("results").iterdir()) == ["s"]
+    assert emu.load("results/s").summary.scheduler[0] == label
 
 
 def test_help_imports_no_heavy_library():

@@ -94,7 +94,8 @@ class Report:
         yield Drawing("time-spent", "Where the time went", caption, details.time_spent(runs))
         if held := [run for run in runs if len(run.holdups)]:
             caption = f"{of}. A mark is a round or step that waited for this node's model alone, and is as long as "
-            caption += "that wait. Beside each node are its total and the number of such waits."
+            caption += "that wait. Beside each node are its total and the number of such waits. In gossip, a "
+            caption += "late neighbour may itself have been waiting for another."
             yield Drawing("stragglers", "Who held each round up", caption, details.stragglers(held))
         if figure := details.decisions(runs):
             yield Drawing("decisions", "Decisions over time", f"{of}. What each scheduler logged.", figure)

@@ -60,13 +60,13 @@ def frontier(conditions: Sequence[Condition], looks: Looks) -> Figure:
     """Each scheduler's mean energy and score in each setting, and the line of those that no other beats in both."""
     figure, (axes,) = panels(1, 1, 3.4)
     score = conditions[0].score or ""
-    (factor, title), points = _SCORES[score], []
+    (factor, title), points = _SCORES[score], list[tuple[float, float]]()
     for label, look in looks.items():
         own = [c for c in conditions if c.finished(label)]
         x = np.array([interval(c.values(label, "energy_j") * cost_axes(c)["energy_j"][0]) for c in own]).reshape(-1, 3)
         y = np.array([interval(c.values(label, score) * factor) for c in own]).reshape(-1, 3)
         errors = {"xerr": x[:, 2] - x[:, 0], "yerr": y[:, 2] - y[:, 0]} if len(conditions) <= _MOST_PLOTTED else {}
-        axes.errorbar(x[:, 0], y[:, 0], **errors, fmt=look.marker, color=look.color, elinewidth=0.8)  # type: ignore[arg-type]
+        axes.errorbar(x[:, 0], y[:, 0], **errors, fmt=look.marker, color=look.color, elinewidth=0.8)
         points += zip(x[:, 0], y[:, 0], strict=True)
     if best := undominated(points, score == "accuracy"):
         axes.step(*zip(*best, strict=True), where="post", color="0.6", lw=1, zorder=0)

@@ -138,11 +138,11 @@ def graphs(runs: Sequence[Shown]) -> Figure:
         graph.add_edges_from(about["links"])
         plain = graph.to_undirected()
         is_springy = nx.is_connected(plain) and max(degree for _, degree in plain.degree) > 2
-        circle = nx.circular_layout(list(nx.dfs_preorder_nodes(plain)))
+        circle = nx.circular_layout(nx.path_graph(list(nx.dfs_preorder_nodes(plain))))
         places = nx.kamada_kawai_layout(plain, pos=circle) if is_springy else circle
-        size = 170 if devices <= 20 else 85 if devices <= 50 else 12
-        has_arrows = about["is_directed"] and len(about["links"]) <= 400
-        nx.draw_networkx_edges(graph, places, ax=axes, arrows=has_arrows, node_size=size, edge_color="0.45", width=0.6)
+        size = 170 if devices <= 20 else 55 if devices <= 50 else 12
+        has_arrows: Any = about["is_directed"] and len(about["links"]) <= 400
+        nx.draw_networkx_edges(graph, places, ax=axes, arrows=has_arrows, node_size=size, edge_color="0.3", width=0.8)
         nx.draw_networkx_nodes(graph, places, ax=axes, node_size=size, node_color=COLOURS[5])
         if devices <= 50:
             nx.draw_networkx_labels(graph, places, ax=axes, font_size=7 if devices <= 20 else 5.5)

@@ -21,7 +21,8 @@ class Sheet(NamedTuple):
 def number(value: float, sign: str = "") -> str:
     if not math.isfinite(value):
         return "n/a"
-    return f"{value:{sign},.0f}" if abs(value) >= 1000 else f"{value + 0:{sign}.4g}"
+    digits = 3 if sign else 4  # a difference is less certain
+    return f"{value:{sign},.0f}" if abs(value) >= 10**digits - 1 else f"{value + 0:{sign},.{digits}g}"
 
 
 def means(condition: Condition) -> Sheet:
@@ -60,7 +61,7 @@ def differences(condition: Condition) -> Sheet | None:
         label = gap.scheduler if gap.measure == condition.measures[0] else ""
         rows.append([label, name, number(factor * gap.difference, "+"), span, _reading(gap)])
     header = ["Scheduler", "Measure", "Difference", "95% interval", "Reading"]
-    return Sheet(f"Less {condition.baseline}, seed by seed", header, rows, texts=2)
+    return Sheet(f"Differences from {condition.baseline}, paired by seed", header, rows, texts=2)
 
 
 def overview(conditions: Sequence[Condition]) -> Sheet:
@@ -94,7 +95,7 @@ def tuning(results: Results, only_chosen: bool = False) -> Sheet:
 
 def inputs(results: Results) -> Sheet:
     manifest = results.manifest
-    rows = [[name, "data", ""] for name in dict.fromkeys(setup["data"] for setup in manifest["setups"])]
+    rows = [[name, "data", source] for name, source in dict.fromkeys(tuple(s["data"]) for s in manifest["setups"])]
     rows += [[name, use["how"], use["source"] or "not stated in the file"] for name, use in manifest["traces"].items()]
     return Sheet("Inputs", ["Input", "Use", "Source"], rows, texts=3)
 

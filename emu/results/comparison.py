@@ -144,8 +144,8 @@ class Condition:
             "loss": ("loss at the budget", -1, ""),
             "time_to_target_s": (f"time to {100 * self.target:g}% accuracy", -1, " s"),
         }[measure]
-        low, high = sorted((factor * gap.low + 0, factor * gap.high + 0))
-        lead = f"{factor * gap.difference + 0:,.4g}{unit} (95% interval {low:,.3g} to {high:,.3g}, {seeds} seeds)"
+        low, high = map(_short, sorted((factor * gap.low, factor * gap.high)))
+        lead = f"{_short(factor * gap.difference)}{unit} (95% interval {low} to {high}, {seeds} seeds)"
         if doubt:
             why = "it missed the target on some seeds" if gap.reached < seeds else "that may be noise"
             return None, f"No winner is named: in {what}, {best} leads {gap.baseline} by {lead}, but {why}."
@@ -192,3 +192,7 @@ def conditions(
 def as_table(found: Sequence[Condition]) -> pd.DataFrame:
     rows = [condition.columns | gap._asdict() for condition in found for gap in condition.differences]
     return pd.DataFrame(rows, columns=[*found[0].columns, *Difference._fields])
+
+
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value + 0:.3g}"

@@ -74,16 +74,18 @@ class Folder:
             yield
 
     def describe(self, manifest: Manifest) -> None:
-        """Make this the present study. The one before is kept, if it has a finished run that this one lacks."""
+        """Make this the present study. What the one before had made moves to `earlier`."""
         before = read_manifest(self.path)
         dropped = {entry["key"] for entry in before["runs"]} - {entry["key"] for entry in manifest["runs"]}
-        if any(self.run_path(key).is_dir() for key in dropped):
-            (self.path / EARLIER).mkdir(exist_ok=True)
+        drawn = [name for name in (PLOT, REPORT, EXPORT) if (self.path / name).exists()]
+        if any(self.run_path(key).is_dir() for key in dropped) or (drawn and before["runs"] != manifest["runs"]):
             content = _as_json(before)
-            write_whole(self.path / EARLIER / f"{sha256(content).hexdigest()[:12]}.json", content)
-        if before["runs"] != manifest["runs"]:  # they would show another study's figures
-            remove(self.path / PLOT)
-            remove(self.path / REPORT)
+            stem = self.path / EARLIER / sha256(content).hexdigest()[:12]
+            stem.parent.mkdir(exist_ok=True)
+            write_whole(stem.with_suffix(".json"), content)
+            for name in drawn:  # left here, they would pass for the new study's
+                remove(kept := stem.with_name(f"{stem.name}-{name}"))
+                (self.path / name).rename(kept)
         write_whole(self.path / SCENARIO, as_yaml(manifest["scenario"]).encode())
         write_whole(self.path / MANIFEST, _as_json(manifest))
 

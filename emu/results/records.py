@@ -22,6 +22,7 @@ LOGGED = {
     ),
     "values": np.dtype([("time_s", "f8"), ("node", "i4"), ("name", "O"), ("value", "f8")]),
 }
+LOGGED["cut"] = LOGGED["events"]  # what was under way at each budget but the last
 Rows = Sequence[Mapping[str, Any]]
 
 
@@ -48,8 +49,16 @@ class RecordWriter(ExitStack):
         super().__init__()
         self._record, self._folder = InMemory(kinds, nodes), folder
         self._files: dict[str, Any] = {}
+        self._counts = dict.fromkeys(LOGGED, 0)
+        self._marks: list[dict[str, int]] = []
+
+    def mark(self, cut: list[Any]) -> None:
+        """End a reading: its log is what has been added so far, and then these events."""
+        self.add("cut", cut)
+        self._marks.append(dict(self._counts))
 
     def add(self, name: str, rows: list[Any]) -> None:
+        self._counts[name] += len(rows)
         piece = np.array(rows, LOGGED[name])
         if self._folder is None:
             self._record.pieces[name].append(piece)
@@ -67,8 +76,8 @@ class RecordWriter(ExitStack):
         """`about` is kept as JSON with the summary. With a folder, the log is there, and not in what is returned."""
         record = self._record
         record.tables = {"summary": _table(summary), "metrics": _table(metrics)}
-        counts = {"about": json.dumps(about), "logged": json.dumps(list(self._files))}
-        record.tables["summary"] = record.tables["summary"].replace_schema_metadata(counts)
+        facts = {"about": json.dumps(about), "marks": json.dumps([*self._marks, self._counts])}
+        record.tables["summary"] = record.tables["summary"].replace_schema_metadata(facts)
         if states[0] is not None:
             from safetensors.torch import save
 
@@ -124,7 +133,7 @@ class InFiles:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        if name in LOGGED and name not in json.loads(self.table("summary").schema.metadata[b"logged"]):
+        if name in LOGGED and not _marks(self)[-1][name]:
             return InMemory([], []).table(name)
         with pq.ParquetFile(pa.BufferReader(self._read(f"{name}.parquet"))) as file:
             return file.read(use_threads=False)
@@ -134,6 +143,22 @@ class InFiles:
 
     def _read(self, name: str) -> bytes:
         return (self._files / name).read_bytes() if isinstance(self._files, Path) else self._files[name]
+
+
+def log_of(record: Record, name: str, reading: int) -> "pa.Table":
+    """The events or values of one reading."""
+    import pyarrow as pa
+
+    marks, log = _marks(record), record.table(name)
+    if name == "values" or reading == len(marks) - 1:
+        return log[: marks[reading][name]]
+    cut = record.table("cut")[marks[reading - 1]["cut"] if reading else 0 : marks[reading]["cut"]]
+    return pa.concat_tables([log[: marks[reading][name]], cut])
+
+
+def _marks(record: Record) -> list[dict[str, int]]:
+    """For each reading, how many rows each log had by then."""
+    return json.loads(record.table("summary").schema.metadata[b"marks"])
 
 
 def _table(rows: Rows) -> "pa.Table":

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from emu.errors import EmuError, suggest
-from emu.results.records import LOGGED, Failure, InMemory, Record
+from emu.results.records import LOGGED, Failure, InMemory, Record, log_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 # One row of the summary: `scheduler`, `seed`, `budget_s` and `point`, its swept values; the `key` of its run and
 # which `reading` of it this is; and the place of its `setup` in the manifest.
 Entry = Mapping[str, Any]
-_INSTANT_S = 1e-9
 _FIGURES = ("time_s", "rounds", "accuracy", "loss", "energy_j", "bytes_sent")
 
 
@@ -145,7 +144,8 @@ class Results:
         means = self.summary.groupby(keys, sort=False, dropna=False)[list(_FIGURES)].mean().dropna(axis=1, how="all")
         return "".join(
             [
-                f"<div class='tex2jax_ignore mathjax_ignore'><h4>{escape(self.manifest['name'])}: means over seeds</h4>",
+                "<div class='tex2jax_ignore mathjax_ignore'>",
+                f"<h4>{escape(self.manifest['name'])}: means over seeds</h4>",
                 *(f"<p>{escape(line)}</p>" for line in lines),
                 means.reset_index().to_html(index=False, max_rows=60, float_format="{:,.4g}".format, na_rep=""),
                 f"<p><small>{escape(' '.join(self.notes))}</small></p></div>",
@@ -176,13 +176,13 @@ class Results:
             failed = {"status": ["failed"], "error": [record.message]}
             return pa.table({key: [math.nan] for key in _FIGURES} | failed) if name == "summary" else pa.table({})
         try:
+            if name in LOGGED:
+                return log_of(record, name, entry["reading"])
             table = record.table(name)
         except (OSError, pa.ArrowInvalid) as error:
             fix = "remove that run's folder, and run the study again"
             raise EmuError(f"{self.folder}: run {entry['key']} is damaged ({error}); {fix}") from None
-        if name not in LOGGED:
-            return table.filter(pc.equal(table["reading"], entry["reading"])).drop_columns("reading")
-        return _until(table, entry["budget_s"]) if entry["is_read_off"] else table
+        return table.filter(pc.equal(table["reading"], entry["reading"])).drop_columns("reading")
 
 
 def name_of(entry: Entry) -> str:
@@ -193,16 +193,3 @@ def name_of(entry: Entry) -> str:
 def _key_columns(entry: Entry) -> dict[str, Any]:
     key = {"scheduler": entry["scheduler"], "seed": entry["seed"], "budget_s": entry["budget_s"] or math.nan}
     return key | entry["point"]
-
-
-def _until(log: "pa.Table", budget_s: float) -> "pa.Table":
-    """The log of a longer run, cut at a budget. How far an activity under way had got is not known."""
-    import pyarrow.compute as pc
-
-    is_events = "end_s" in log.column_names
-    log = log.filter(pc.less_equal(log["start_s" if is_events else "time_s"], budget_s + _INSTANT_S))
-    if is_events:
-        is_cut = pc.greater(log["end_s"], budget_s + _INSTANT_S)
-        for name, value in {"end_s": budget_s, "bytes": math.nan, "energy_j": math.nan, "completed": False}.items():
-            log = log.set_column(log.column_names.index(name), name, pc.if_else(is_cut, value, log[name]))
-    return log

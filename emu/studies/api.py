@@ -20,7 +20,7 @@ from emu.studies.execution import Ending
 from emu.studies.jobs import Job, Jobs
 from emu.studies.local import LocalPool
 from emu.studies.manifest import Contents
-from emu.studies.plan import Cell, Plan
+from emu.studies.plan import Cell, Plan, Trial
 from emu.studies.tuning import Contest
 
 if TYPE_CHECKING:
@@ -122,6 +122,8 @@ class _Session(ExitStack):
         plan, folder = self._plan, self._folder
         contents = Contents(plan, self._jobs, with_provenance=folder is not None)
         cells = [cell for cell in plan.cells if cell.label in plan.labels]
+        for cell in cells:  # inputs are hashed now, as they were read, and not after hours of tuning
+            self._jobs.make(Trial(cell.base, cell.label, (None,)), ())
         contests = {cell: Contest(plan, cell, self._jobs) for cell in cells if cell.is_tuned}
         if folder:
             self.enter_context(folder.claimed(contents.manifest()))
@@ -136,8 +138,8 @@ class _Session(ExitStack):
         if folder:
             folder.describe(manifest)
         # The schedulers of a seed go together, as they share its data and its fleet.
-        turns = {study: turn for turn, study in enumerate(dict.fromkeys(self._jobs.study_of[j.key] for j in wanted))}
-        self._do(sorted(wanted, key=lambda job: (turns[self._jobs.study_of[job.key]], job.seed)), "")
+        turns = {study: turn for turn, study in enumerate(dict.fromkeys(self._jobs.study_of[j] for j in wanted))}
+        self._do(sorted(wanted, key=lambda job: (turns[self._jobs.study_of[job]], job.seed)), "")
         return manifest
 
     def _add(self, cell: Cell, contest: Contest | None, contents: Contents) -> list[Job]:

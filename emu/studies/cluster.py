@@ -68,7 +68,7 @@ class Cluster(ExitStack):
 
     def _portable(self, job: Job) -> Job:
         """A named data set travels too, as the workers may have no way to download it."""
-        scenario, files = json.loads(job.recipe.scenario), self._jobs.study_of[job.key].data.files
+        scenario, files = json.loads(job.recipe.scenario), self._jobs.study_of[job].data.files
         if files:
             scenario["data"].setdefault("path", str(files[0] if len(files) == 1 else files[0].parent))
         return replace(job, recipe=job.recipe._replace(scenario=json.dumps(scenario)), stamps=())

@@ -60,7 +60,8 @@ def execute(
             blueprint = study.blueprint(job.label, job.seed)
             writer = stack.enter_context(RecordWriter(KINDS, blueprint.node_names, draft))
             executor = _executor(job, study, cores, keeping, stack) if cores else None
-            run = ReadOffRun(blueprint, study.schedulers[job.label], executor, Log(writer.add), show, job.earlier_s)
+            scheduler, log = study.schedulers[job.label], Log(writer.add)
+            run = ReadOffRun(blueprint, scheduler, executor, log, show, job.earlier_s, writer.mark)
             outcomes, summary, metrics = run.outcomes(), [], []
             for reading, outcome in enumerate(outcomes):
                 status = "diverged" if executor and not math.isfinite(outcome.summary["loss"]) else "ok"

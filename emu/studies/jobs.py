@@ -31,7 +31,7 @@ class Recipe(NamedTuple):
     validation: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     key: str
     label: str
@@ -51,7 +51,7 @@ class Jobs:
     """Makes the jobs of one command. Keys that are never stored need no hashes."""
 
     def __init__(self, are_stored: bool) -> None:
-        self.study_of: dict[str, Study] = {}
+        self.study_of: dict[Job, Study] = {}
         self.inputs: dict[Path, str] = {}  # with their SHA-256
         self._are_stored = are_stored
         self._stamps: dict[Path, Stamp] = {}
@@ -80,7 +80,7 @@ class Jobs:
             Job(hashlib.sha256(f"{seed}{text}".encode()).hexdigest()[:24], label, seed, earlier_s, recipe, stamps)
             for seed in seeds
         ]
-        self.study_of |= {job.key: study for job in jobs}
+        self.study_of |= dict.fromkeys(jobs, study)
         return jobs
 
     def _shared(self, study: Study) -> tuple[dict[str, Any], Recipe, list[Path]]:

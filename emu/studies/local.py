@@ -25,6 +25,10 @@ _WORTH_PROCESSES_S = 3.0  # that they would save
 _LONGEST_COMPILING_S = 20.0
 _LEAST_MEASURED_S = 0.2
 _ATTEMPTS = 2  # of a job whose process dies
+_ENVIRONMENT = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # else loky takes the loading of torch and the data for a leak
+}
 
 
 class LocalPool:
@@ -33,7 +37,7 @@ class LocalPool:
         self._count = count or loky.cpu_count()
 
     def run(self, jobs: Sequence[Job], show: Callable[[Job, float], None]) -> Iterator[tuple[Job, Ending]]:
-        waiting, left, study = deque(jobs), len(jobs), self._jobs.study_of[jobs[0].key]
+        waiting, left, study = deque(jobs), len(jobs), self._jobs.study_of[jobs[0]]
         pace = _Pace(self._count)
         with ExitStack() as stack:
             cores = start_cores(study, self._count, stack)
@@ -49,9 +53,9 @@ class LocalPool:
 
             while left:
                 if job := _take(waiting):
-                    if study is not self._jobs.study_of[job.key]:
+                    if study is not self._jobs.study_of[job]:
                         study.release()
-                        study = self._jobs.study_of[job.key]
+                        study = self._jobs.study_of[job]
                     ending = execute(job, study, cores, self._keeping(job), lambda share, job=job: watch(job, share))  # type: ignore[misc]
                     left -= 1
                     yield job, ending
@@ -76,7 +80,8 @@ class _Pace:
         if self._since is None and (done >= 1 or now[0] > self._warm_s):
             self._since = now
         wall_s, cpu_s, runs = (late - early for late, early in zip(now, self._since or now, strict=True))
-        return waiting * (wall_s - cpu_s / self._cores) / runs if wall_s > _LEAST_MEASURED_S and runs > 0 else 0.0
+        idle_s = min(wall_s, cpu_s) - cpu_s / self._cores  # time that other programs take is not to be had
+        return waiting * idle_s / runs if wall_s > _LEAST_MEASURED_S and runs > 0 else 0.0
 
 
 class _Helpers(ExitStack):
@@ -137,8 +142,7 @@ class _Helpers(ExitStack):
         with self._lock:
             if self._is_closed:
                 raise RuntimeError("the study is over")
-            one_thread = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-            process = loky.ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=one_thread)
+            process = loky.ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=_ENVIRONMENT)
             process.submit(int)  # so that it exists by the time that it may have to be killed
             self._processes.append(process)
             return process

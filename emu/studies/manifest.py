@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from emu.learning.data.downloads import SOURCES
 from emu.results.folder import FORMAT, Manifest
 from emu.scenario import units
 from emu.scenario.document import anchored
@@ -34,7 +35,7 @@ class Contents:
         setup = {
             "model": study.scenario.model.model_dump(mode="json", exclude_none=True),
             "dtype": study.training(cell.label).dtype,
-            "data": study.data.name,
+            "data": [study.data.name, _data_source(study)],
             "sample_shape": study.data.shape,
             "outputs": study.data.outputs,
             "has_labels": study.data.classes is not None,
@@ -46,8 +47,8 @@ class Contents:
         for reading, budget_s in enumerate(trial.budgets_s):
             for job in jobs:
                 entry = {"scheduler": cell.label, "seed": job.seed, "budget_s": budget_s, "point": point}
-                entry |= {"key": job.key, "reading": reading, "is_read_off": reading < len(job.earlier_s)}
-                self._entries.append(((self._turns[cell.base], budget_s or 0.0), entry | {"setup": place}))
+                entry |= {"key": job.key, "reading": reading, "setup": place}
+                self._entries.append(((self._turns[cell.base], budget_s or 0.0), entry))
 
     def manifest(self) -> Manifest:
         plan = self._plan
@@ -93,6 +94,13 @@ class Contents:
         if variations.budgets_s:
             scenario["budget"]["time"] = list(map(units.TIME.format, variations.budgets_s))
         return scenario
+
+
+def _data_source(study: Study) -> str:
+    settings = study.scenario.data
+    if settings.path:
+        return str(settings.path)
+    return SOURCES[settings.dataset][0] if settings.dataset in SOURCES else "bundled with scikit-learn"
 
 
 def energy_counted(study: Study) -> str:

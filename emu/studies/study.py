@@ -13,8 +13,8 @@ from emu.scenario.document import Document, Source, read_document
 from emu.scenario.schema import Scenario
 from emu.scenario.sweeps import Variations
 from emu.scenario.task import Training
-from emu.studies.validation import held_out
 from emu.studies.endings import check_that_runs_end
+from emu.studies.validation import held_out
 from emu.traces.library import TraceLibrary
 from emu.world.builder import Blueprint
 from emu.world.workload import Workload

@@ -1,0 +1,127 @@
+"""Further processes and a Dask cluster give what one worker gives. Everything here listens on loopback."""
+
+import json
+import math
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+import emu
+from emu.results.folder import Folder
+from emu.studies import cluster, local
+from tests.helpers import assert_same, count_runs, factory, finished_runs, series, wait_until, write
+
+FLAT = {"kind": "vanilla-fl", "local_epochs": 1}
+
+
+@pytest.fixture
+def study(scenario, tiny):
+    """It needs every kind of file: data, a trace, a graph, and a model that imports its neighbour."""
+    Path("inputs").mkdir()
+    write("inputs/width.py", "WIDTH = 6")
+    source = "from width import WIDTH\ndef make(): return nn.Sequential(nn.Linear(4, WIDTH), nn.Linear(WIDTH, 3))"
+    link = {"bandwidth": series("inputs/wifi.csv", "bandwidth (MB/s)", [(0, 2), (1, 9), (3, 4)])}
+    gossip = {"kind": "async-dsgd", "graph": {"file": write("inputs/graph.txt", "0 1\n1 2\n")}}
+    return scenario(
+        data={"path": shutil.copy(tiny, "inputs")},
+        model=factory(source, "inputs/net.py"),
+        devices=[{"count": 3, "compute": {"trace": "hwamei/pi-mnist"}, "link": link}],
+        schedulers={"flat": FLAT | {"tune": {"training.lr": [0, 0.1]}}, "gossip": gossip},
+        budget={"time": ["3 s", "8 s"]},
+        seeds=3,
+    )
+
+
+def test_processes_join_in_and_a_killed_one_loses_nothing(study, monkeypatch):
+    study["schedulers"]["flat"] = FLAT
+    alone = emu.run(study, workers=1)
+    monkeypatch.setattr(local, "_WORTH_PROCESSES_S", -math.inf)
+    make, processes, started = local._Helpers._process, [], count_runs(monkeypatch)
+    monkeypatch.setattr(local._Helpers, "_process", lambda helpers: processes.append(make(helpers)) or processes[-1])
+    pids = []
+
+    def wait_for_the_other(name, share):
+        if processes and not pids:
+            wait_until(lambda: finished_runs("out"))
+            pids.extend(processes[0]._processes)
+            os.kill(pids[0], signal.SIGKILL)
+            wait_until(lambda: len(finished_runs("out")) == 5)
+            pids.extend(processes[1]._processes)
+
+    assert_same(emu.run(study, out="out", workers=2, progress=wait_for_the_other), alone)
+    assert len(started) == 1
+    assert not any(map(psutil.pid_exists, pids))
+
+
+def test_a_small_study_starts_no_process_and_imports_no_dask(scenario):
+    code = "import emu, sys, psutil; emu.run('s.yaml', timing_only=True, workers=2)"
+    code += "; print(psutil.Process().children(), {'distributed', 'torch', 'matplotlib'} & set(sys.modules))"
+    write("s.yaml", json.dumps(scenario(seeds=4)))
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[] set()"
+
+
+@pytest.fixture
+def dask(tmp_path):
+    """A scheduler here, and two workers that are programs of their own, in another folder."""
+    from distributed import LocalCluster
+
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    with ExitStack() as stack:
+        quiet = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+        scheduler = stack.enter_context(LocalCluster(n_workers=0, host="127.0.0.1", **quiet))
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", scheduler.scheduler_address, "--no-nanny"]
+        command += ["--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0", "--nthreads=2"]
+        command += [f"--local-directory={elsewhere}"]
+        workers = [stack.enter_context(subprocess.Popen(command, cwd=elsewhere)) for _ in range(2)]
+        for worker in workers:
+            stack.callback(worker.kill)
+        wait_until(lambda: len(scheduler.scheduler.workers) == 2)
+        yield scheduler.scheduler_address, workers
+
+
+def test_a_cluster_needs_no_shared_disk_and_outlives_a_worker(study, dask, monkeypatch):
+    address, workers = dask
+    alone, started = emu.run(study, workers=1), count_runs(monkeypatch)
+    keep, checkpoints = Folder.keep_checkpoint, []
+    monkeypatch.setattr(Folder, "keep_checkpoint", lambda *arguments: checkpoints.append(1) or keep(*arguments))
+    portable, hidden = cluster.Cluster._portable, Path("hidden")
+
+    def hide_the_inputs(*arguments):
+        if not hidden.exists():
+            Path("inputs").rename(hidden)
+        return portable(*arguments)
+
+    def meddle(name, share):
+        if share == 1 and hidden.exists():
+            hidden.rename("inputs")
+        if len(finished_runs("out")) > 5:
+            workers[0].kill()
+
+    monkeypatch.setattr(cluster.Cluster, "_portable", hide_the_inputs)
+    results = emu.run(study, out="out", cluster=address, progress=meddle, checkpoint_every_s=0)
+    assert (started, workers[0].wait(), bool(checkpoints)) == ([], -signal.SIGKILL, True)
+    assert_same(results, alone)
+    assert results.tuning.equals(alone.tuning)
+    assert_same(in_memory := emu.run(study, cluster=address, progress=meddle), alone)
+    torch.testing.assert_close(*(r.state("gossip", 2, {"budget_s": 3}) for r in (in_memory, alone)))
+
+    monkeypatch.setattr(cluster, "code_sha256", lambda: "another")
+    with pytest.raises(emu.EmuError, match="another version of emu"):
+        emu.run(study, cluster=address)
+
+
+def test_a_cluster_that_does_not_answer_is_a_clear_error(scenario, monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_S", 0.2)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(emu.EmuError, match="no Dask cluster answers"):
+            emu.run(scenario(), timing_only=True, cluster=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
