@@ -118,10 +118,11 @@ def test_time_shares_and_stragglers_match_a_case_worked_by_hand(scenario):
 
 
 def test_in_gossip_a_slow_device_holds_its_neighbour_up(scenario):
+    """The quick one computes from 0 to 2 s and from 4 to 5 s, and the slow one's models come at 0, 4 and 8 s."""
     devices = [{"compute": {"epoch": f"{epoch_s} s"}} for epoch_s in (1, 4)]
     typed = scenario({"kind": "dsgd", "local_epochs": 1}, devices=devices, budget={"rounds": 4})
     found = holdups(emu.run(typed, timing_only=True).events)
-    assert (set(found.waiter), set(found.straggler), set(found.delay_s)) == ({"device-0"}, {"device-1"}, {3})
+    assert found.to_numpy().tolist() == [["device-0", 3, 4, "device-1", 2], ["device-0", 4, 8, "device-1", 3]]
 
 
 def test_the_frontier_keeps_what_nothing_beats():

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import pkgutil
 import shutil
 import signal
 import socket
@@ -16,11 +17,17 @@ import pytest
 import torch
 
 import emu
+from emu import protocols
+from emu.protocols.parts.learned import Learned
+from emu.protocols.parts.scheduler import find_scheduler
 from emu.results.folder import Folder
 from emu.studies import cluster, local
+from emu.studies.jobs import resolved
+from emu.studies.study import Study
 from tests.helpers import assert_same, count_runs, factory, finished_runs, series, wait_until, write
 
 FLAT = {"kind": "vanilla-fl", "local_epochs": 1}
+KINDS = [file.name.replace("_", "-") for file in pkgutil.iter_modules(protocols.__path__) if not file.ispkg]
 
 
 @pytest.fixture
@@ -60,6 +67,15 @@ def test_processes_join_in_and_a_killed_one_loses_nothing(study, monkeypatch):
     assert_same(emu.run(study, out="out", workers=2, progress=wait_for_the_other), alone)
     assert len(started) == 1
     assert not any(map(psutil.pid_exists, pids))
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if not issubclass(find_scheduler(kind), Learned)])
+def test_a_workers_copy_of_a_scheduler_is_the_same(scenario, kind):
+    devices = [{"count": 10, "compute": {"epoch": "1 s", "power": "5 W"}}]
+    study = Study(scenario({"kind": kind}, devices=devices, edges=[{"count": 2}], budget={"time": "9 s"}))
+    copy = Study(json.loads(json.dumps(resolved(study))))
+    assert copy.schedulers["it"].model_dump() == study.schedulers["it"].model_dump()
+    assert (copy.training("it"), resolved(copy)) == (study.training("it"), resolved(study))
 
 
 def test_a_small_study_starts_no_process_and_imports_no_dask(scenario):

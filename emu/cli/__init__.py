@@ -1,5 +1,7 @@
 """The `emu` command. Each subcommand imports what it needs, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -100,6 +102,7 @@ app.command()(train)
 
 def main() -> None:
     """Exits with 2 on a mistake in what was asked, and with 1 if a run fails."""
+    atexit.register(gc.freeze)  # Python's last collections would delay the exit, Ctrl-C's too
     try:
         app(prog_name="emu")
     except (EmuError, OSError) as error:

@@ -99,6 +99,7 @@ class Condition:
             values = np.minimum(values, np.array([max(run.summary[cost] for run in pair) for pair in pairs])[:, None])
         else:
             values = np.array([[run.summary[measure] for run in pair] for pair in pairs]).reshape(-1, 2)
+            values[np.isinf(values)] = math.nan  # a diverged loss
         found, means = interval(values[:, 0] - values[:, 1]), [interval(side).mean for side in values.T]
         better = int((found.mean > 0) != (measure == "accuracy"))
         is_sure = (

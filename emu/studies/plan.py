@@ -103,7 +103,7 @@ class Plan:
         tuned: Choice | None = None,
         validates: bool = False,
     ) -> Study:
-        key = json.dumps([point, budget_s, tuned and [label, tuned], validates], default=str)
+        key = json.dumps([point, budget_s, [label, tuned] if tuned else None, validates], default=str)
         if key not in self._studies:
             document = self.variations.document(point, budget_s, label, tuned)
             options = {"validation": self.tuning.validation if validates else 0.0, "datasets": self._datasets}
