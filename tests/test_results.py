@@ -39,6 +39,7 @@ def test_a_folder_loads_as_what_was_returned_and_its_scenario_runs_again(study):
     for other in (returned, emu.load("out"), emu.run("out/scenario.yaml")):
         assert_same(in_memory, other)
         torch.testing.assert_close(other.model("dsgd", 1).state_dict(), in_memory.state("dsgd", 1), rtol=0, atol=0)
+        assert list(other.state("dsgd", 1)) == list(other.model("dsgd", 1).state_dict())
     assert Path("out/accuracy.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -76,6 +76,7 @@ class RecordWriter(ExitStack):
         """`about` is kept as JSON with the summary. With a folder, the log is there, and not in what is returned."""
         record = self._record
         record.tables = {"summary": _table(summary), "metrics": _table(metrics)}
+        about = {**about, "tensors": list(states[0] or ())}  # safetensors does not keep their order
         facts = {"about": json.dumps(about), "marks": json.dumps([*self._marks, self._counts])}
         record.tables["summary"] = record.tables["summary"].replace_schema_metadata(facts)
         if states[0] is not None:

@@ -109,7 +109,8 @@ class Results:
             raise EmuError("a timing-only run has no model")
         from safetensors.torch import load
 
-        return load(record.model(entry["reading"]) or b"")
+        tensors = load(record.model(entry["reading"]) or b"")
+        return {name: tensors[name] for name in self.about(entry)["tensors"]}
 
     def model(self, scheduler: str, seed: int, where: Mapping[str, Any] | None = None) -> "nn.Module":
         """A run's final model, in evaluation mode. For a `factory` model, this runs that function again."""
