@@ -87,5 +87,7 @@ def kills(count=20):
         resumed, unbroken = emu.run(scenario, out=out), emu.run(scenario)
         for name in ("summary", "metrics", "events", "values"):
             pd.testing.assert_frame_equal(getattr(resumed, name), getattr(unbroken, name), check_exact=True)
-    row(f"Finished runs lost in {count} kills; the resumed tables equal an unbroken study's", against(lost, 0, "", True))
+    row(
+        f"Finished runs lost in {count} kills; the resumed tables equal an unbroken study's", against(lost, 0, "", True)
+    )
     row("From Ctrl-C to the exit", against(stop_s, 2, " s", True))

@@ -132,6 +132,18 @@ def test_failed_and_diverged_runs_are_recorded_while_the_others_go_on(capsys, st
     assert (command(capsys, "run", "s.yaml")[0], started) == (0, ["dsgd"] * 2)
 
 
+def test_a_failure_in_tuning_or_of_every_run_sets_the_exit_status(capsys, scenario, monkeypatch):
+    write("s.yaml", json.dumps(scenario(FLAT | {"tune": {"local_epochs": [2, 1]}})))
+    complete = Run.complete
+    monkeypatch.setattr(Run, "complete", lambda run: 1 / 0 if run._scheduler.local_epochs == 2 else complete(run))
+    status, _, errors = command(capsys, "run", "s.yaml")
+    assert (status, "it, tuning local_epochs = 2: ZeroDivisionError" in errors) == (1, True)
+    assert emu.load("results/s").summary.time_s.tolist() == [1]
+    status, _, errors = command(capsys, "run", "s.yaml", "--set", "schedulers.it.local_epochs=2", "--out", "none")
+    assert (status, "ZeroDivisionError" in errors, command(capsys, "report", "none")[0]) == (1, True, 0)
+    assert emu.load("none").summary.status.tolist() == ["failed"]
+
+
 @pytest.mark.parametrize("writes", [0, 2, 5, 9, 14])
 def test_a_full_disk_loses_no_finished_run(study, monkeypatch, writes):
     left = iter(range(writes))

@@ -58,13 +58,11 @@ def run(
         if baseline is not None and baseline not in plan.labels:
             raise EmuError(f"--baseline {baseline}: there is no such scheduler; {suggest(baseline, plan.labels)}")
         folder = out or Path("results", plan.document.name)
-        results = run_plan(plan, folder, workers, progress, cluster, checkpoint_every)
+        results = run_plan(plan, folder, workers, progress, cluster, checkpoint_every, raises_if_all_fail=False)
     screen.show_results(results, baseline, target)
     if failures := results.failures:
         shown = "".join(f"\n  {line}" for line in failures[:10])
-        raise RunError(
-            f"{len(failures):,} of {len(results.entries):,} runs failed; the same command retries them{shown}"
-        )
+        raise RunError(f"{len(failures):,} runs failed; the same command retries them{shown}")
 
 
 @app.command()

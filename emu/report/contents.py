@@ -69,7 +69,7 @@ class Report:
         score = self.detailed.score or ""
         alike = [condition for condition in self.conditions if condition.score == score]
         if len(self.conditions) == len(alike) > 1:
-            caption = "Means over seeds, with 95% intervals."
+            caption = "Means over seeds, with 95% intervals. They may overlap where a paired difference is clear."
             yield Drawing("overview", "Every setting", caption, curves.overview(alike, self._looks))
         drawn = list(dict.fromkeys([self.detailed, *self.conditions]))[:_MOST_CURVES]
         for place, condition in enumerate(self.conditions, 1):
@@ -81,7 +81,7 @@ class Report:
                 yield Drawing(f"curves-{place}", title, caption, curves.curves(condition, self._looks))
         if powered := [c for c in alike if c.has_energy and c.setup["energy"] == self.detailed.setup["energy"]]:
             caption = "A mark for each scheduler in each setting, at the budget. The grey line joins those that no "
-            caption += f"other beats in both mean {score} and mean energy. Whiskers are 95% intervals."
+            caption += f"other beats in both mean {score} and mean energy. Any whiskers are 95% intervals."
             yield Drawing("frontier", f"The {score}-energy frontier", caption, curves.frontier(powered, self._looks))
 
     def _of_runs(self) -> Iterator[Drawing]:

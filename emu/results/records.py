@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -97,11 +98,7 @@ class InMemory:
     """Events stay as numbers until they are asked for."""
 
     def __init__(self, kinds: Sequence[str], nodes: Sequence[str]) -> None:
-        import pyarrow as pa
-
-        self._names = {"kind": pa.array(kinds, pa.string())} | dict.fromkeys(
-            ("node", "peer"), pa.array(nodes, pa.string())
-        )
+        self._kinds, self._nodes = kinds, nodes
         self.pieces = {name: [np.empty(0, dtype)] for name, dtype in LOGGED.items()}
         self.tables: dict[str, pa.Table] = {}
         self.models: list[bytes] = []
@@ -111,6 +108,13 @@ class InMemory:
 
     def model(self, reading: int) -> bytes | None:
         return self.models[reading] if self.models else None
+
+    @cached_property
+    def _names(self) -> dict[str, "pa.Array"]:
+        import pyarrow as pa
+
+        nodes = pa.array(self._nodes, pa.string())
+        return {"kind": pa.array(self._kinds, pa.string()), "node": nodes, "peer": nodes}
 
     def named(self, piece: np.ndarray) -> "pa.Table":
         import pyarrow as pa

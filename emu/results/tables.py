@@ -79,7 +79,13 @@ class Results:
     def failures(self) -> list[str]:
         """A line for each run that failed."""
         endings = ((entry, self._endings[entry["key"]]) for entry in self.entries)
-        return [f"{name_of(entry)}: {end.message}" for entry, end in endings if isinstance(end, Failure)]
+        labels = {entry["scheduler"] for entry in self.entries}
+        tried = [row for row in self.manifest["tuning"] if row["scheduler"] in labels]
+        return [f"{name_of(entry)}: {end.message}" for entry, end in endings if isinstance(end, Failure)] + [
+            f"{row['scheduler']}, tuning {row['settings']}: {row['error']}"
+            for row in tried
+            for _ in range(row["failed"])
+        ]
 
     def conditions(self, baseline: str | None = None, target: float | None = None) -> list["Condition"]:
         """The comparison at each budget and point of the sweep."""

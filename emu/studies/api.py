@@ -80,6 +80,7 @@ def run_plan(
     progress: Progress | None = None,
     cluster: str | None = None,
     checkpoint_every_s: float = CHECKPOINT_EVERY_S,
+    raises_if_all_fail: bool = True,
 ) -> Results:
     if workers is not None and workers < 1:
         raise EmuError(f"workers must be 1 or more, not {workers}")
@@ -89,9 +90,9 @@ def run_plan(
     with _Session(plan, folder, workers, progress, cluster, checkpoint_every_s) as session:
         manifest = session.complete()
         entries = [entry for entry in manifest["runs"] if entry["scheduler"] in plan.labels]
-        endings = [session.endings[entry["key"]] for entry in entries]
-        if isinstance(first := endings[0], Failure) and all(isinstance(ending, Failure) for ending in endings):
-            raise first.error or RunError(first.message)
+        have_all_failed = all(isinstance(session.endings[entry["key"]], Failure) for entry in entries)
+        if raises_if_all_fail and have_all_failed and session.first_error:
+            raise session.first_error
         results = Results(manifest, entries, session.endings, out, _make_module)
         if out is not None and not plan.timing_only:
             from emu.report.curves import plot_accuracy
@@ -114,6 +115,7 @@ class _Session(ExitStack):
     ) -> None:
         super().__init__()
         self.endings: dict[str, Ending] = {}
+        self.first_error: BaseException | None = None
         self._plan, self._folder, self._progress = plan, folder, progress or (lambda name, share: None)
         self._workers, self._cluster, self._every_s = workers, cluster, checkpoint_every_s
         self._jobs = Jobs(are_stored=folder is not None)
@@ -176,6 +178,9 @@ class _Session(ExitStack):
             return
         with closing(self._pool.run(missing, show)) as ended:  # type: ignore[type-var]
             for job, ending in ended:
+                if isinstance(ending, Failure):  # an error holds its whole run in memory, so only the first is kept
+                    self.first_error = self.first_error or ending.error or RunError(ending.message)
+                    ending = Failure(ending.message)
                 self.endings[job.key] = ending
                 if self._folder:
                     self._folder.close(job.key, ending)

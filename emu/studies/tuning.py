@@ -42,6 +42,7 @@ class Contest:
                     | {"settings": ", ".join(f"{key} = {as_text(value)}" for key, value in tuned.items())}
                     | {name: mean if math.isfinite(mean) else None for name, mean in means.items()}
                     | {"failed": sum(run["status"] == "failed" for run in runs), "chosen": place == best[budget_s]}
+                    | {"error": max(run["error"] for run in runs)}
                 )
         return best, rows
 
@@ -58,5 +59,5 @@ class Contest:
 
 def _summary(ending: Ending, reading: int) -> Mapping[str, Any]:
     if isinstance(ending, Failure):
-        return dict.fromkeys(_FIGURES, math.nan) | {"status": "failed"}
+        return dict.fromkeys(_FIGURES, math.nan) | {"status": "failed", "error": ending.message}
     return ending.table("summary").to_pylist()[reading]
