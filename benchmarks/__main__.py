@@ -12,6 +12,8 @@ PARTS = {
     "commands": "commands:commands",
     "fidelity": "fidelity:fidelity",
     "trace": "long_trace:long_trace",
+    "studies": "studies:studies",
+    "kills": "studies:kills",
     "other": "training:other_workloads",
 }
 

@@ -181,3 +181,11 @@ def test_killed_and_interrupted_commands_lose_nothing_and_a_second_is_refused(ca
         assert "Unfinished" in emu.load("out").notes[-1]
     assert_same(emu.run(study, out="out", timing_only=True), emu.run(study, timing_only=True))
     assert not list(Path("out").rglob(".unfinished*"))
+
+
+def test_a_folder_of_traces_is_keyed_by_its_files(scenario):
+    Path("epochs").mkdir()
+    typed = scenario(devices=[{"count": 2, "compute": {"epoch": {"trace": "epochs"}}}])
+    for name, epoch_s, round_s in (("a", 2, 2), ("b", 3, 3), ("a", 5, 5)):
+        Path("epochs", f"{name}.csv").write_text(f"epoch (s)\n{epoch_s}\n")
+        assert emu.run(typed, out="out", timing_only=True).summary.time_s[0] == round_s

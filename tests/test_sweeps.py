@@ -87,7 +87,7 @@ def test_a_mistake_is_placed_before_any_work(capsys, scenario, line, message):
 
 @pytest.fixture
 def busy(scenario):
-    """Shared links, radios, idle power and outages, so that much is under way at any moment."""
+    """Shared links, radios and idle power, so that much is under way at any moment."""
     link = {"bandwidth": "3 MB/s", "latency": "30 ms", "power": "1 W"}
     compute = {"epoch": ["0.7 s", "1.3 s"], "power": "4 W", "idle_power": "1 W"}
     devices = [{"count": 3, "compute": compute, "link": link}, {"compute": compute | {"epoch": "2 s"}, "link": link}]
@@ -110,6 +110,13 @@ def test_one_run_read_at_each_budget_equals_a_run_to_each(busy, monkeypatch, kin
     started = count_runs(monkeypatch)
     assert_read_off_equals_own_runs(busy | keys | {"schedulers": {"it": FLAT | {"kind": kind}}}, [4.5, 11, 25], out="o")
     assert len(started) == 1 + 3
+
+
+@pytest.mark.parametrize("kind", ["vanilla-hfl", "dsgd"])
+def test_reading_off_holds_through_outages(busy, kind):
+    devices = [group | {"availability": {"up": "4 s", "down": "3 s"}} for group in busy["devices"]]
+    typed = busy | {"devices": devices, "timeout": "1 s", "schedulers": {"it": FLAT | {"kind": kind}}}
+    assert_read_off_equals_own_runs(typed, [3, 7.5, 12, 30], timing_only=True)
 
 
 def test_reading_off_holds_at_any_budgets(busy):

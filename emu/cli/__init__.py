@@ -10,6 +10,7 @@ import typer
 
 import emu
 from emu import bundle
+from emu.cli import traces
 from emu.cli.options import Assignments, Baseline, Device, Only, ScenarioName, Target, Workers
 from emu.cli.report import report
 from emu.cli.train import train
@@ -96,6 +97,7 @@ def init(name: Annotated[str | None, typer.Argument(help="A bundled scenario.")]
 
 app.command()(report)
 app.command()(train)
+app.add_typer(traces.app, name="traces")
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ import torch
 
 from emu.learning.trainers.base import Trainer
 
+NO_LEAK_CHECK = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}  # loky would take the loading of torch for a leak
 _WORTH_PROCESSES_S = 0.5  # of work that holds the GIL; a process takes a few seconds to start
 
 
@@ -83,7 +84,7 @@ class Workers(ExitStack):
     def _start_processes(self) -> None:
         self._folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="emu-")))
         for _ in range(self.count - 1):
-            process = loky.ProcessPoolExecutor(1)
+            process = loky.ProcessPoolExecutor(1, env=NO_LEAK_CHECK)
             self._cleanup.callback(process.shutdown, kill_workers=True)
             lane = partial(self._call_there, process)
             process.submit(_prepare).add_done_callback(lambda _, lane=lane: self._lanes.put(lane))

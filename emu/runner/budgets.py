@@ -93,6 +93,8 @@ class ReadOffRun(Run):
     def _work_under_way(self) -> Iterator[Row]:
         fleet, world, now_s = self._fleet, self._world, self._world.clock.now
         for device, (processor, start_s, _) in sorted(world.meter.running.items()):
+            if fleet.devices[device]._is_down:  # the meter holds its outage as a spell at no power
+                continue
             energy_j = processor.power.integral(start_s, now_s) if processor.power else math.nan
             yield COMPUTE, device, NO_PEER, start_s, now_s, 0.0, energy_j, False
         for server in (*fleet.edges, fleet.cloud):

@@ -1,5 +1,6 @@
 """A scenario as it was typed: YAML or a dict, with overrides, and the line of each key."""
 
+import glob
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from ruamel.yaml.constructor import SafeConstructor
 
 from emu import bundle
 from emu.errors import Key, ScenarioError, suggest, under
-from emu.scenario.fields import Settings, TypedInShell
+from emu.scenario.fields import Settings, TypedInShell, is_known_trace
 
 MAX_FILE_BYTES = 10_000_000
 MAX_VALUES = 1_000_000
@@ -178,8 +179,8 @@ def anchored(content: Any, folder: Path) -> Any:
     """A copy whose paths mean the same from any folder."""
 
     def anchor(name: str, typed: str) -> str:
-        is_bundled = (name == "trace" and typed in bundle.traces()) or (name == "policy" and folder == bundle.SCENARIOS)
-        if is_bundled:
+        is_bundled = name == "trace" and is_known_trace(typed) and not glob.glob(typed, root_dir=folder)
+        if is_bundled or (name == "policy" and folder == bundle.SCENARIOS):
             return typed
         is_here = isinstance(typed, TypedInShell) and Path(typed).exists()
         return str((Path.cwd() if is_here else folder) / Path(typed).expanduser())

@@ -68,6 +68,11 @@ def find_path(typed: Any, info: ValidationInfo) -> Path:
     raise ScenarioError(f"{candidates[0]} does not exist; paths are relative to the scenario file")
 
 
+def is_known_trace(name: str) -> bool:
+    """Whether it names bundled traces, or part of the catalogue."""
+    return name.partition("/")[0] in bundle.catalogue() or bool(fnmatch.filter(bundle.traces(), name))
+
+
 def _find_trace(typed: Any, info: ValidationInfo) -> str:
     if isinstance(typed, str) and "." not in typed and typed in bundle.traces():
         return str(typed)
@@ -80,7 +85,7 @@ def _find_trace(typed: Any, info: ValidationInfo) -> str:
             pattern = str(Path(glob.escape(str(folder.resolve())), Path(typed).expanduser()))
             if glob.glob(pattern):
                 return pattern
-        if typed.partition("/")[0] in bundle.catalogue() or fnmatch.filter(bundle.traces(), typed):
+        if is_known_trace(typed):
             return str(typed)
         found = f"no file matches {typed}; paths are relative to the scenario file" if glob.has_magic(typed) else error
         known = [*bundle.traces(), *bundle.catalogue()]

@@ -1,6 +1,7 @@
 """Sends jobs to a Dask cluster. Inputs, checkpoints and results travel over its connections, not a shared disk."""
 
 import json
+import os
 import shutil
 import tempfile
 import threading
@@ -21,6 +22,7 @@ from emu.results.records import Failure, InFiles
 from emu.scenario.document import with_paths
 from emu.studies.execution import Ending, Keeping, execute_elsewhere
 from emu.studies.jobs import Job, Jobs, code_sha256, files_under
+from emu.traces.fetching import cache_folder
 
 _CONNECT_S = 10
 _one_job = threading.Lock()  # a run seeds the process's generators, so a worker's threads take turns
@@ -52,7 +54,14 @@ class Cluster(ExitStack):
             pending = {}
             for place, job in enumerate(jobs):
                 last = self._folder.checkpoint(job.key) if self._folder else None
-                arguments = self._portable(job), name, code_sha256(), last, self._every_s if self._folder else None
+                arguments = (
+                    self._portable(job),
+                    name,
+                    code_sha256(),
+                    cache_folder().absolute(),
+                    last,
+                    self._every_s if self._folder else None,
+                )
                 future = client.submit(_on_worker, *arguments, key=f"{name}-{job.key}", priority=-place)
                 future.add_done_callback(done.put)
                 pending[future] = job
@@ -112,7 +121,9 @@ def _under(root: Path, path: Path) -> Path:
     return root / path.relative_to(path.anchor)
 
 
-def _on_worker(job: Job, name: str, code: str, last: bytes | None, every_s: float | None) -> dict[str, bytes] | Failure:
+def _on_worker(
+    job: Job, name: str, code: str, cache: Path, last: bytes | None, every_s: float | None
+) -> dict[str, bytes] | Failure:
     if code != code_sha256():
         raise EmuError("a worker of the cluster has another version of emu; install the same one everywhere")
     root = Path(distributed.get_worker().local_directory, name)
@@ -129,6 +140,7 @@ def _on_worker(job: Job, name: str, code: str, last: bytes | None, every_s: floa
             raise RunError("the study was stopped")
 
     with _one_job, tempfile.TemporaryDirectory(dir=root.parent) as scratch:
+        os.environ["EMU_CACHE"] = str(_under(root, cache))  # where the catalogue's traces have been laid
         path = Path(scratch, job.key)
         keeping = Keeping(path) if every_s is None else Keeping(path, last, send, every_s)
         ending = execute_elsewhere(job, keeping, stop_if_withdrawn)

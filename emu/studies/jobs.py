@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import emu
-from emu import bundle
 from emu.errors import RunError
 from emu.scenario.document import with_paths
 from emu.studies.plan import Trial
 from emu.studies.study import Study
+from emu.traces.names import path_of
 
 _LIBRARIES = ("torch", "numpy", "numba", "simpy", "networkx", "pandas", "pyarrow", "scikit-learn")
 
@@ -67,9 +67,11 @@ class Jobs:
 
         def by_place(name: str, path: str) -> str:
             """Where a file lies does not matter, but which nodes share it does."""
+            members = study.traces.members(path) if name == "trace" else None
             if name == "trace":
-                files.append(Path(path) if Path(path).is_absolute() else bundle.traces()[path])
-            return str(places.setdefault(path, len(places)))
+                files.extend(map(path_of, members or [path]))
+            # The files of a folder are dealt by their names.
+            return str([places.setdefault(path, len(places)), *(Path(member).name for member in members or ())])
 
         settings = with_paths(own, by_place)
         earlier_s = tuple(budget_s or 0.0 for budget_s in trial.budgets_s[:-1])

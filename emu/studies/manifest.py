@@ -133,6 +133,7 @@ def notes(study: Study) -> list[str]:
             if use.how == how
         ]:
             lines.append(f"{lead}: {', '.join(names[:8])}{f' and {len(names) - 8:,} more' * (len(names) > 8)}.")
+    lines += study.traces.notes
     some_idle = any(group.compute.idle_power is not None for group in scenario.devices)
     energy = energy_counted(study)
     if energy == "missing":
