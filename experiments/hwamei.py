@@ -17,7 +17,7 @@ from experiments.common import COLOURS, interval, local_data, run, save_figure, 
 
 PAGE = "hwamei.md"
 SMALL, CNN, CIFAR = "hwamei-small", "hwamei-mnist", "hwamei-small-cifar10"
-TUNING_SEEDS, SEEDS, WIDE_SEEDS, CNN_SEEDS = (1000, 1001), range(10), range(5), range(3)
+TUNING_SEEDS, SEEDS, WIDE_SEEDS, CNN_SEEDS = (1000, 1001), range(10), range(5), range(1)
 PAIRS = list(product((1, 2, 3, 5, 8), (1, 3, 5)))
 VANILLA, PACED = {"kind": "vanilla-hfl"}, {"kind": "paced-hfl"}
 HWAMEI = {"kind": "hwamei", "policy": "policies/hwamei-mnist"}
@@ -85,20 +85,17 @@ def schedulers():
     }
 
 
-def reached(scenario, scheduler, seed, stops=False):
-    """Seconds and mAh to the accuracy that Vanilla-HFL has at 6,600 s, or NaN. With `stops`, it runs no further."""
+def reached(scenario, scheduler, seed):
+    """Seconds and mAh to the accuracy that Vanilla-HFL has at 6,600 s, or NaN."""
     target = run(scenario, VANILLA, seed, budget__time="6600 s")["accuracy"]
     budget = {"budget__time": "3000 s" if scheduler["kind"] in ("hwamei", "paced-hfl") else "6600 s"}
-    stop = {"budget__accuracy": target} if stops and scheduler != VANILLA else {}
-    curve = run(scenario, scheduler, seed, **budget, **stop)["curve"]
+    curve = run(scenario, scheduler, seed, **budget)["curve"]
     rows = np.flatnonzero(np.array(curve["accuracy"]) >= target)
     return (curve["time_s"][rows[0]], mah(curve["energy_j"][rows[0]])) if len(rows) else (np.nan, np.nan)
 
 
-def time_table(name, scenario, contenders, seeds, stops=False):
-    found = {
-        label: np.array([reached(scenario, own, seed, stops) for seed in seeds]) for label, own in contenders.items()
-    }
+def time_table(name, scenario, contenders, seeds):
+    found = {label: np.array([reached(scenario, own, seed) for seed in seeds]) for label, own in contenders.items()}
     fixed, rows = [values for label, values in found.items() if label.startswith("best")], []
     for label, values in found.items():
         hits = ~np.isnan(values[:, 0])
@@ -147,7 +144,12 @@ def target():
 
 
 def cnn():
-    time_table("cnn", CNN, {"vanilla-hfl": VANILLA, "paced-hfl": PACED}, CNN_SEEDS, stops=True)
+    runs = [run(CNN, VANILLA, seed) for seed in CNN_SEEDS]
+    rows = [
+        ["Accuracy (%)", interval([100 * own["accuracy"] for own in runs]), "63.8"],
+        ["Energy (mAh)", interval([mah(own["energy_j"]) for own in runs], 0), "271"],
+    ]
+    write_table(PAGE, "cnn", ["`vanilla-hfl` (5, 4) at 3,000 s", "emu", "The talk"], rows)
 
 
 def cell(scenario, scheduler, published="", **overrides):

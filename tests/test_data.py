@@ -44,6 +44,13 @@ def test_labels_gives_exactly_that_many_in_equal_parts(devices, per_device, seed
     assert np.ptp((held > 0).sum(0)) <= 1
 
 
+@given(st.integers(1, 5), st.integers(0, 99))
+def test_labels_makes_shards_no_more_unequal_than_the_labels_are(per_device, seed):
+    y = np.repeat(range(10), [590, 670, 600, 610, 580, 540, 590, 630, 590, 590])
+    sizes = counts(y, 50, seed, kind="labels", per_device=per_device).sum(1)
+    assert sizes.max() / sizes.min() < 1.25
+
+
 def test_labels_uses_all_of_balanced_data():
     assert set(counts(np.arange(1000) % 10, 50, kind="labels", per_device=2).sum(1)) == {20}
 

@@ -69,7 +69,7 @@ def _given(dataset: Dataset, devices: int) -> np.ndarray:
 
 
 def _labels(supply: np.ndarray, devices: int, per_device: int, random: np.random.Generator) -> np.ndarray:
-    """Samples by label and device: exactly `per_device` labels each, in equal parts, as large as they can be."""
+    """Samples by label and device: exactly `per_device` labels each, in equal parts."""
     if per_device > len(supply):
         raise ScenarioError(f"the data has only {len(supply)} labels; ask for no more", "per_device")
     holds = np.zeros((len(supply), devices), bool)
@@ -80,15 +80,9 @@ def _labels(supply: np.ndarray, devices: int, per_device: int, random: np.random
         holders[least_held] += 1
     if (supply < holders).any():
         raise ScenarioError("a label has fewer samples than devices to hold it; use fewer devices or labels each")
-    # All parts grow together. A device stops when one of its labels has too few left to go round.
-    parts, growing, left = np.zeros(devices, int), np.ones(devices, bool), supply.copy()
-    while growing.any():
-        takers = holds[:, growing].sum(axis=1)
-        step = (left[takers > 0] // takers[takers > 0]).min()
-        parts[growing] += step
-        left -= step * takers
-        growing &= ~holds[left < takers].any(axis=0)
-    return holds * parts
+    # A part is an even share of the device's scarcest label. Handing out the rest would make stragglers of a few.
+    shares = supply // np.maximum(holders, 1).astype(int)
+    return holds * np.where(holds, shares[:, None], supply.max()).min(axis=0)
 
 
 def _dirichlet(supply: np.ndarray, devices: int, alpha: float, least: int, random: np.random.Generator) -> np.ndarray:
