@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import emu
 from emu.protocols.parts.mixing import beta
-from emu.report.plot import plot_accuracy
+from emu.report.curves import plot_accuracy
 from emu.studies.study import Study
 from emu.world.log import Log
 from experiments.common import COLOURS, ROOT, interval, run, save_figure, write_table

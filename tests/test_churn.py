@@ -182,14 +182,14 @@ def test_gossip_keeps_the_mean_through_outages(scenario, scheduler, seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("kind", ["gt-dsgd", "async-gt", "all-reduce"])
-def test_tracking_finds_the_optimum_through_outages(scenario, kind, seed):
+@pytest.mark.parametrize(
+    ("kind", "lr", "time"), [("gt-dsgd", 0.03, "3000 s"), ("async-gt", 0.1, "1500 s"), ("all-reduce", 0.5, "700 s")]
+)
+def test_tracking_finds_the_optimum_through_outages(scenario, kind, lr, time, seed):
     """Its fixed point is the optimum only if the trackers still sum to the gradients."""
     a, b = np.random.default_rng(seed).uniform(0.5, 2, (2, 5))
     scheduler = {"kind": kind, "diagnostics": False}
     if kind != "all-reduce":
         scheduler["graph"] = {"kind": "erdos-renyi", "p": 0.6 + seed / 100}
-    typed = quadratic(
-        scenario, scheduler, a, b, 0.03 if kind == "gt-dsgd" else 0.1, budget={"time": "1500 s"}, **stormy(seed, 5)
-    )
+    typed = quadratic(scenario, scheduler, a, b, lr, budget={"time": time}, **stormy(seed, 5))
     assert mean_and_spread(emu.run(typed)) == pytest.approx((a @ b / a.sum(), 0), abs=1e-6)
