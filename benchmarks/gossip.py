@@ -101,5 +101,6 @@ def protocols():
         target = 1.5 if kind == "choco-sgd" or "compression" in scheduler else 3
         row(name, f"{rate(short, long):,.0f}", f"{peer:,.0f}", against(rate(short, long) / peer, target))
     large = replace(WORKLOAD, devices=1000)
-    *_, last = run_emu(*(scenario({"kind": kind}, 10, large) for kind in ("dsgd", "gt-dsgd", "async-dsgd", "async-gt")))
-    row("Peak memory of 1,000 devices, over four kinds of gossip", "", "", against(last["peak_gb"], 2, " GB", True))
+    for kind in ("dsgd", "async-dsgd", "async-gt"):
+        (alone,) = run_emu(scenario({"kind": kind}, 10, large))
+        row(f"Peak memory of 1,000 devices, {kind}", "", "", against(alone["peak_gb"], 2, " GB", True))

@@ -48,17 +48,17 @@ class AsyncGT(Gossip):
 
             pusher = Pusher(device, hear, reliable=False)
             old, _ = yield from gradient(self, device, x)
-            y, v = old, combine([(1.0, x), (-self.schedule.lr(fleet, 1), old)])
+            kept, h, v = 1.0, old, combine([(1.0, x), (-self.schedule.lr(fleet, 1), old)])
             for step in count(1):
                 present = [peer for peer in weights if not peer.missing]
                 x = mixed(v, [(weights[peer], channels[peer, device].model, v) for peer in present])
                 staleness = max([steps[peer] - channels[peer, device].step for peer in present], default=0)
                 new, trained = yield from gradient(self, device, x)
                 taken = [term for peer in weights for term in channels[peer, device].take()]
-                h = combine([(1.0, y), *taken, (1.0, new), (-1.0, old)])
-                y = combine([(1 - sum(weights[peer] for peer in present), h)])
+                h = combine([(kept, h), *taken, (1.0, new), (-1.0, old)])
+                kept = 1 - sum(weights[peer] for peer in present)  # y is this share of h
                 x, old, steps[device] = with_buffers_of(trained, x), new, step
-                v = combine([(1.0, x), (-self.schedule.lr(fleet, step + 1), y)])
+                v = combine([(1.0, x), (-kept * self.schedule.lr(fleet, step + 1), h)])
                 device.log("staleness", staleness)
                 fleet.hold(device, x)
                 for peer in present:
