@@ -69,6 +69,7 @@ def execute(
                 metrics += [row | {"reading": reading} for row in outcome.metrics]
             job.check_inputs()
             record = writer.finish(summary, metrics, [o.state for o in outcomes], _about(study, job.seed, run))
+            del run  # so that the collection on leaving frees its models
     except OSError:
         raise
     except Exception as error:
