@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 
 import emu
 from emu.protocols.parts import mixing
+from emu.protocols.parts.graph_files import read_links
 from emu.protocols.parts.graphs import Graph
 from emu.protocols.parts.mixing import Weights, beta
 from emu.studies.description import describe
@@ -140,6 +142,12 @@ def test_bad_graphs_and_weights_are_refused(scenario, settings, message):
 def test_a_weighted_edge_list_is_not_misread(scenario):
     with pytest.raises(emu.ScenarioError, match=r"g\.txt:2: expected two devices and no weight"):
         Study(scenario({"kind": "dsgd", "graph": {"file": write("g.txt", "0 1\n1 0 0.5\n")}}))
+
+
+def test_edge_lists_from_spreadsheets_are_not_misread():
+    assert read_links(Path(write("a.csv", "target,source\n1.0,0.0\n2.0,1.0\n")))[0] == [(0, 1), (1, 2)]
+    with pytest.raises(emu.ScenarioError, match=r"b\.csv:2: expected two devices"):
+        read_links(Path(write("b.csv", "source,target\n#N/A,1\n1,2\n")))
 
 
 def test_check_shows_beta_and_the_gap(scenario):

@@ -8,7 +8,8 @@ import networkx as nx
 
 from emu.errors import ScenarioError
 
-_DEVICE = re.compile(r"(?:device-|n)?(\d+)", re.IGNORECASE)
+_DEVICE = re.compile(r"(?:device-|n)?(\d+)(?:\.0+)?", re.IGNORECASE)
+_COMMENT = re.compile(r"#(?![A-Z]+[/!?]).*")  # a spreadsheet's #N/A is none
 
 
 def read_links(path: Path) -> tuple[list[tuple[int, int]], bool]:
@@ -22,11 +23,13 @@ def read_links(path: Path) -> tuple[list[tuple[int, int]], bool]:
         raise ScenarioError(
             str(error) if isinstance(error, ScenarioError) else f"cannot read {path}: {error}"
         ) from None
-    rows = [(number, re.findall(r'[^\s,;"]+', line.partition("#")[0])) for number, line in enumerate(lines, 1)]
+    rows = [(number, re.findall(r'[^\s,;"]+', _COMMENT.sub("", line))) for number, line in enumerate(lines, 1)]
     rows = [(number, cells) for number, cells in rows if cells]
-    while rows and not any(_DEVICE.fullmatch(cell) for cell in rows[0][1][:2]):  # a header
-        del rows[0]
-    return [_link([cell for cell in cells if cell != "{}"], f"{path}:{number}") for number, cells in rows], False
+    order = 1
+    while rows and not any(cell[0].isdigit() or _DEVICE.fullmatch(cell) for cell in rows[0][1][:2]):  # a header
+        order = -1 if rows.pop(0)[1][0].lower() in ("target", "to", "dst") else 1
+    kept = [(number, [cell for cell in cells if cell != "{}"]) for number, cells in rows]
+    return [_link(cells[::order], f"{path}:{number}") for number, cells in kept], False
 
 
 def _link(names: list[str], place: str) -> tuple[int, int]:
