@@ -1,7 +1,6 @@
 """A learned policy on disk: a small network as safetensors, and as JSON all else that it needs to act."""
 
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from emu.errors import ScenarioError
+from emu.results.files import write_whole
 
 FORMAT = 1
 FACTS, NETWORK = "policy.json", "policy.safetensors"
@@ -39,8 +39,9 @@ class SavedPolicy:
             for pair, layer in zip(names, self.layers, strict=True)
             for name, part in zip(pair, layer, strict=True)
         }
-        replace_file(folder / NETWORK, save(tensors))
-        replace_file(folder / FACTS, json.dumps({"format": FORMAT, **self.facts}, indent=1).encode() + b"\n")
+        folder.mkdir(parents=True, exist_ok=True)
+        write_whole(folder / NETWORK, save(tensors))
+        write_whole(folder / FACTS, json.dumps({"format": FORMAT, **self.facts}, indent=1).encode() + b"\n")
 
     @classmethod
     def read(cls, folder: Path, kind: str) -> "SavedPolicy":
@@ -56,10 +57,3 @@ class SavedPolicy:
             raise ScenarioError(f"there is no policy in {folder}; make one with emu train") from None
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, SafetensorError) as error:
             raise ScenarioError(f"the policy in {folder} is damaged ({error}); train it again") from None
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".unfinished-{path.name}")
-    draft.write_bytes(content)
-    os.replace(draft, path)

@@ -12,7 +12,8 @@ from torch import nn
 
 import emu
 from emu.errors import EmuError
-from emu.policies.saved import FACTS, SavedPolicy, replace_file
+from emu.policies.saved import FACTS, SavedPolicy
+from emu.results.files import write_whole
 from emu.rl.episodes import Arena
 
 STATE, CURVE = "training.safetensors", "learning-curve.png"
@@ -63,7 +64,8 @@ class Course:
         state = {
             f"{i}/{key}": value for i, own in optimizer.state_dict()["state"].items() for key, value in own.items()
         }
-        replace_file(self.folder / STATE, save(module.state_dict() | state))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_whole(self.folder / STATE, save(module.state_dict() | state))
         layers = [
             (part.weight.detach().numpy(), part.bias.detach().numpy()) for part in actor if isinstance(part, nn.Linear)
         ]

@@ -77,7 +77,7 @@ class Referee:
             self._stop()
 
     def _spent_by(self, time_s: float) -> float:
-        return self._world.meter.read(time_s, self._world.network.totals_at(time_s)[1]).total_j
+        return self._world.spent_by(time_s).total_j
 
     def _watch_energy(self) -> None:
         """Look again when the budget could first be reached. If no event comes before that, find the moment."""

@@ -66,8 +66,7 @@ class Run:
 
     def spent(self) -> Spent:
         """The fleet's energy so far."""
-        now_s = self._world.clock.now
-        return self._world.meter.read(now_s, self._world.network.totals_at(now_s)[1])
+        return self._world.spent_by(self._world.clock.now)
 
     def finish(self) -> Outcome:
         """Cut what is still running, and evaluate the last model."""

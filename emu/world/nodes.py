@@ -12,7 +12,7 @@ from emu.scenario.task import Training
 from emu.world.clock import INSTANT_S, Activity, Clock, checked_delay
 from emu.world.links import INSTANT_LINK, Link
 from emu.world.log import AGGREGATE, COMPUTE, NO_PEER, Log
-from emu.world.meter import Meter
+from emu.world.meter import Meter, Spent
 from emu.world.network import Network, Station, Transfer
 from emu.world.processor import Processor
 
@@ -37,6 +37,10 @@ class World:
     payload_bytes: float
     charge: float  # samples charged for each sample trained
     backlog: Backlog = field(default_factory=Backlog)
+
+    def spent_by(self, time_s: float) -> Spent:
+        """The fleet's energy, at a time between now and the next event."""
+        return self.meter.read(time_s, self.network.totals_at(time_s)[1])
 
 
 class Work(Activity):
